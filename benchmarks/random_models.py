@@ -33,6 +33,18 @@ LLAMA_1B: Settings = {  # Llama 3.2's
     "head_dim": 64,
     "tie_word_embeddings": True,
 }
+QWEN3_06B: Settings = {
+    "model_type": "qwen3",
+    "vocab_size": 151_936,
+    "max_position_embeddings": 40_960,
+    "hidden_size": 1024,
+    "intermediate_size": 3072,
+    "num_hidden_layers": 28,
+    "num_attention_heads": 16,
+    "num_key_value_heads": 8,
+    "head_dim": 128,
+    "tie_word_embeddings": True,
+}
 
 
 def gpt2_shapes(settings: Settings) -> Shapes:
@@ -64,6 +76,8 @@ def llama_shapes(settings: Settings) -> Shapes:
         "mlp.up_proj": (inner, width),
         "mlp.down_proj": (width, inner),
     }
+    if config.qk_norm:
+        layer |= {"self_attn.q_norm": (config.head_dim,), "self_attn.k_norm": (config.head_dim,)}
     for i, name in itertools.product(range(config.n_layer), layer):
         yield f"model.layers.{i}.{name}.weight", layer[name]
 
@@ -71,12 +85,14 @@ def llama_shapes(settings: Settings) -> Shapes:
 def save_random_model(folder: Path, settings: Settings, dtype: torch.dtype) -> int:
     """Write a checkpoint with a tied head into a new folder. Return the bytes of its weights."""
     folder.mkdir()
-    weights = {}
+    weights, device = {}, "cuda" if torch.cuda.is_available() else "cpu"  # which is far quicker
     for name, shape in (gpt2_shapes if settings["model_type"] == "gpt2" else llama_shapes)(
         settings
     ):
         is_a_norm = len(shape) == 1 and name.endswith("weight")
-        weights[name] = torch.empty(shape, dtype=dtype).normal_(float(is_a_norm), 0.02)
+        weights[name] = (
+            torch.empty(shape, dtype=dtype, device=device).normal_(float(is_a_norm), 0.02).cpu()
+        )
     save_file(weights, folder / "model.safetensors", metadata={"format": "pt"})
 
     letters, end = list(byte_spellings().values()), settings["vocab_size"] - 1

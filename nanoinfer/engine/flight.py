@@ -9,12 +9,13 @@ to say where: a placeholder, -1 - i, stands for the i-th of all the tokens that 
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from nanoinfer.batch import Batch, Chunk
+from nanoinfer.batch import Batch, Chunk, build_batch, to_device
 from nanoinfer.cache.block_allocator import BlockAllocator
 from nanoinfer.engine.config import EngineConfig
 from nanoinfer.engine.padding import batch_sizes, pad_chunks
@@ -44,6 +45,20 @@ def fill_placeholders(token_ids: Tensor, in_flight: Tensor) -> None:
     token_ids.copy_(torch.where(token_ids < 0, found, token_ids))
 
 
+def upload(batch: Batch, device: torch.device) -> Batch:
+    """Move a batch to the device in one copy, which costs far less than one for each tensor."""
+    if device.type == "cpu":
+        return batch
+    arrays = [getattr(batch, field.name).numpy() for field in fields(batch)]
+    # Each starts at a multiple of 16 bytes, or Triton would compile its kernels once more.
+    starts = np.cumsum([0, *(array.size + array.size % 2 for array in arrays)]).tolist()
+    packed = np.zeros(starts[-1], dtype=np.int64)
+    for start, array in zip(starts, arrays, strict=False):
+        packed[start : start + array.size] = array.ravel()
+    whole, places = to_device(packed, device), zip(starts, arrays, strict=False)
+    return Batch(*(whole[start : start + array.size].view(array.shape) for start, array in places))
+
+
 class FlightRunner(Runner):
     """A runner that pads its decode batches, and does not wait for its results."""
 
@@ -59,10 +74,15 @@ class FlightRunner(Runner):
         self.tokens_in_flight: list[Tensor] = []
 
     def batch_of(self, chunks: Sequence[Chunk]) -> Batch:
-        batch = super().batch_of(pad_chunks(chunks, self.sizes, self.spare_block))
+        padded = pad_chunks(chunks, self.sizes, self.spare_block)
+        batch = upload(build_batch(padded, self.kv_cache.block_size), self.model.backend.device)
         if any(chunk.token_ids[-1] < 0 for chunk in chunks):
-            fill_placeholders(batch.token_ids, torch.cat(self.tokens_in_flight))
+            self.fill(batch.token_ids)
         return batch
+
+    def fill(self, token_ids: Tensor) -> None:
+        if in_flight := [tokens for tokens in self.tokens_in_flight if len(tokens)]:
+            fill_placeholders(token_ids, torch.cat(in_flight) if in_flight[1:] else in_flight[0])
 
     @torch.inference_mode()
     def launch(self, plan: Plan, allocator: BlockAllocator, ahead_of: Sequence[Flight]) -> Flight:
@@ -70,7 +90,7 @@ class FlightRunner(Runner):
         self.tokens_in_flight = [flight.choices.token_ids for flight in ahead_of]
         logits = self.forward(plan, allocator)
         rows, requests = self.read_rows(plan, logits)
-        return Flight(plan, requests, self.sampler.start(logits, rows, requests))
+        return Flight(plan, requests, self.sampler.start(logits, rows, requests, self.fill))
 
     @torch.inference_mode()
     def warm_up(self) -> None:

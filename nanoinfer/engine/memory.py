@@ -6,6 +6,7 @@ import psutil
 import torch
 
 from nanoinfer.engine.config import EngineConfig
+from nanoinfer.engine.runner import MOST_LOGIT_ROWS
 from nanoinfer.models.model import Model
 
 # Cached prefixes fill any pool in the end, and a laptop has other uses for its memory.
@@ -19,6 +20,7 @@ def default_num_blocks(
     gpu_memory_utilization: float,
     must_fit: int = ALWAYS_FITS,
     draft_model: Model | None = None,
+    num_draft_tokens: int = 0,
 ) -> int:
     """Return enough blocks for a full batch of the longest texts, as far as memory is to spare.
 
@@ -29,7 +31,8 @@ def default_num_blocks(
     if device.type == "cuda":
         torch.cuda.empty_cache()  # what loading left behind
         free, total = torch.cuda.mem_get_info(device)
-        spare = int(total * gpu_memory_utilization) - (total - free) - step_bytes(model, config)
+        spare = int(total * gpu_memory_utilization) - (total - free)
+        spare -= step_bytes(model, config, num_draft_tokens)
     else:
         spare = min(psutil.virtual_memory().available // 4, MOST_DEFAULT_BYTES)
     caches = [m.new_kv_cache(1, config.block_size) for m in (model, draft_model) if m is not None]
@@ -39,9 +42,17 @@ def default_num_blocks(
     return max(least, min(config.max_num_seqs * for_one, affordable))
 
 
-def step_bytes(model: Model, config: EngineConfig) -> int:
+def step_bytes(model: Model, config: EngineConfig, num_draft_tokens: int = 0) -> int:
     """Return a generous guess at what the largest step needs beside the weights and the cache."""
-    activations = 32 * model.config.n_embd + 3 * (getattr(model.config, "n_inner", None) or 0)
-    per_token = 4 * (activations + 2 * model.config.vocab_size)  # any may want logits
-    per_request = (96 + 4 * config.num_scheduler_steps) * model.config.vocab_size  # the sampler's
-    return config.max_num_batched_tokens * per_token + config.max_num_seqs * per_request
+    sizes, tokens = model.config, config.max_num_batched_tokens
+    inner = getattr(sizes, "n_inner", None) or 4 * sizes.n_embd
+    floats = tokens * (8 * (sizes.n_embd + sizes.n_head * sizes.head_dim) + 3 * inner)
+
+    # Each step in flight keeps its logits. Penalties take a copy, and a table of counts.
+    rows = min(tokens, config.max_num_seqs) * (2 * config.num_scheduler_steps + 2)
+    rows += min(tokens, config.max_num_seqs * num_draft_tokens) + 2 * min(tokens, MOST_LOGIT_ROWS)
+    floats += rows * sizes.vocab_size
+    if not model.backend.kernels.capturable:  # plain torch stores scores, and widens the head
+        floats += 3 * sizes.n_head * tokens * min(config.max_model_len, tokens)
+        floats += sizes.vocab_size * sizes.n_embd
+    return 4 * floats

@@ -26,6 +26,7 @@ from nanoinfer.engine.flight import Flight, FlightRunner, placeholder
 from nanoinfer.engine.group import Group
 from nanoinfer.engine.scheduler import Plan
 from nanoinfer.models.model import Model
+from nanoinfer.sampling.batched_penalties import has_custom_processors
 
 
 class OverlappedEngine(Engine):
@@ -76,8 +77,9 @@ class OverlappedEngine(Engine):
         return True
 
     def may_run_ahead(self) -> bool:
-        """Forks, processors and preemption all need the real tokens, so for those we wait."""
-        if any(r.forks or r.processors for flight in self.flights for r in flight.requests):
+        """Forks, custom processors and preemption need the real tokens, so for those we wait."""
+        in_flight = (request for flight in self.flights for request in flight.requests)
+        if any(request.forks or has_custom_processors(request) for request in in_flight):
             return False
         # In one step, a running request takes at most one block: a new one, or a copy.
         return self.scheduler.allocator.num_free_blocks >= len(self.scheduler.running)

@@ -16,6 +16,8 @@ from nanoinfer.sampling.result import Sample
 from nanoinfer.sampling.sampler import Sampler
 from nanoinfer.text.tokenizer import Tokenizer
 
+MOST_LOGIT_ROWS = 256  # of prompts at once. With 128,000 tokens, each row takes half a megabyte.
+
 
 class Runner:
     """Owns the model and the cache's tensors."""
@@ -29,8 +31,35 @@ class Runner:
         """Run the model, and return a row of logits for each of the plan's `logit_positions`."""
         work = plan.num_tokens.items()
         chunks = [chunk_of(request, count, allocator) for request, count in work]
-        logits = self.model.run(self.prepare(plan, chunks), self.kv_cache)
+        return self.logits_of(plan, self.prepare(plan, chunks))
+
+    @torch.inference_mode()
+    def logits_of(self, plan: Plan, batch: Batch) -> Tensor:
+        if len(batch.logit_rows) > MOST_LOGIT_ROWS:
+            hidden = self.score_prompts(plan, self.model.hidden_states(batch, self.kv_cache))
+            logits = self.model.logits(hidden)
+        else:
+            logits = self.model.run(batch, self.kv_cache)
         return logits[:, : self.vocab_size]  # a head may be padded
+
+    def score_prompts(self, plan: Plan, hidden: Tensor) -> Tensor:
+        """Score the prompts' tokens a piece at a time, and return the hidden states that are left.
+
+        A position that has been scored is no longer among its request's `logit_positions`.
+        """
+        owners = dict(enumerate(row_owners(plan)))
+        to_score = [row for row, (r, at) in owners.items() if at < len(r.token_ids) - 1]
+        for start in range(0, len(to_score), MOST_LOGIT_ROWS):
+            piece = to_score[start : start + MOST_LOGIT_ROWS]
+            logits = self.model.logits(hidden[piece])[:, : self.vocab_size]
+            for row, own in zip(piece, logits, strict=True):
+                self.score(*owners.pop(row), own)
+        return hidden[list(owners)] if to_score else hidden
+
+    def score(self, request: Request, position: int, logits: Tensor) -> None:
+        """Note how likely the model found the prompt's token after `position`."""
+        known, count = request.token_ids[position + 1], request.params.prompt_logprobs or 0
+        request.prompt_logprobs.append(self.sampler.logprobs(logits, known, count))
 
     def prepare(self, plan: Plan, chunks: Sequence[Chunk]) -> Batch:
         """Copy the blocks that the plan asks for, and return the batch of its chunks."""
@@ -55,8 +84,7 @@ class Runner:
                 rows += [row] * (1 + len(request.forks))
                 requests += [request, *request.forks]
             else:  # the next token is known already, and we only score it
-                known, count = request.token_ids[position + 1], request.params.prompt_logprobs or 0
-                request.prompt_logprobs.append(self.sampler.logprobs(logits[row], known, count))
+                self.score(request, position, logits[row])
         return rows, requests
 
 

@@ -14,6 +14,7 @@ from nanoinfer.engine.memory import ALWAYS_FITS, default_num_blocks
 from nanoinfer.engine.overlap import OverlappedEngine
 from nanoinfer.engine.speculation.config import read_config
 from nanoinfer.engine.speculation.draft_model import load_draft_model
+from nanoinfer.engine.speculation.ngram import NgramDrafter
 from nanoinfer.engine.speculation.setup import speculative_engine
 from nanoinfer.models.compiling import compile_decode_step
 from nanoinfer.models.fingerprint import fingerprint
@@ -99,7 +100,8 @@ def choose_engine(model: Model, tokenizer: Tokenizer, options: Options) -> Engin
         wishes, draft_model = read_config(options.speculative_config), None
         if wishes.method == "draft_model":
             draft_model = load_draft_model(wishes.model, wishes.quantization, model, tokenizer)
-        config = make_config(model, options, draft_model)
+        drafts = wishes.num_speculative_tokens or NgramDrafter.usual_length  # the longest default
+        config = make_config(model, options, draft_model, drafts)
         return speculative_engine(model, tokenizer, config, wishes, draft_model)
     config, on_gpu = make_config(model, options), model.backend.device.type == "cuda"
     if on_gpu or config.async_scheduling or config.num_scheduler_steps > 1:
@@ -107,7 +109,9 @@ def choose_engine(model: Model, tokenizer: Tokenizer, options: Options) -> Engin
     return Engine(model, tokenizer, config)
 
 
-def make_config(model: Model, options: Options, draft_model: Model | None = None) -> EngineConfig:
+def make_config(
+    model: Model, options: Options, draft_model: Model | None = None, num_draft_tokens: int = 0
+) -> EngineConfig:
     on_gpu, longest = model.backend.device.type == "cuda", model.config.n_positions
     if options.max_model_len is not None:
         longest = whole_number("max_model_len", options.max_model_len, 2, longest)
@@ -125,5 +129,7 @@ def make_config(model: Model, options: Options, draft_model: Model | None = None
         num_scheduler_steps=options.num_scheduler_steps,
     )
     share, must_fit = options.gpu_memory_utilization, options.max_model_len or ALWAYS_FITS
-    blocks = options.num_blocks or default_num_blocks(model, config, share, must_fit, draft_model)
+    blocks = options.num_blocks or default_num_blocks(
+        model, config, share, must_fit, draft_model, num_draft_tokens
+    )
     return replace(config, num_blocks=blocks)

@@ -65,10 +65,10 @@ def choose_bits(quantization: str | None, kernels: str) -> int | None:
     if quantization is None:
         return None
     bits = BITS[one_of("quantization", quantization, BITS)]
-    if kernels in ("triton", "cuda"):
+    if kernels == "cuda" or (kernels == "triton" and bits == 16):
         raise ValueError(
             f"The {kernels} kernels cannot multiply {quantization} weights. Leave out "
-            "quantization, or leave kernels on auto, which saves the memory but is slower."
+            "quantization, or leave kernels on auto."
         )
     return bits
 
@@ -103,9 +103,9 @@ def choose_kernels(
     try:
         if chosen == "cpu":
             return cpu_kernels(bits)
-        if bits:
-            raise BuildError(f"On a GPU, {quantization} saves memory, but has no fast kernels.")
-        return gpu_kernels(chosen, device, dtype, head_dim)
+        if bits == 16:
+            raise BuildError("On a GPU, leave out quantization bf16, and set dtype to bfloat16.")
+        return gpu_kernels(chosen, device, dtype, head_dim, bits)
     except BuildError as error:
         if name != "auto":
             raise

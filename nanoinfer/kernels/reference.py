@@ -63,6 +63,7 @@ class Norm(NamedTuple):
     weight: Tensor
     bias: Tensor | None
     eps: float
+    dtype: torch.dtype = torch.float32  # kernels may round the result to this
 
 
 class Kernels:
@@ -167,7 +168,11 @@ class Kernels:
         """
         return None
 
-    # Llama needs five more.
+    def sample_on_device(self, logits: Tensor, draws: Sequence[Draw]) -> Tensor | None:
+        """As `sample`, but return a tensor, without waiting for the device to compute it."""
+        return None
+
+    # Llama needs six more.
 
     def rms_norm(self, x: Tensor, weight: Tensor, eps: float) -> Tensor:
         """Divide each row by the root of (the mean of its squares + eps), then scale by `weight`.
@@ -192,6 +197,20 @@ class Kernels:
         a, b = x.chunk(2, dim=-1)
         cos, sin = turns[:, None, 0], turns[:, None, 1]  # [tokens, 1, pairs]
         return torch.cat([a * cos - b * sin, b * cos + a * sin], dim=-1)
+
+    def rope_and_write_kv(
+        self,
+        q: Tensor,
+        k: Tensor,
+        v: Tensor,
+        turns: Tensor,
+        keys: Tensor,
+        values: Tensor,
+        batch: Batch,
+    ) -> Tensor:
+        """Store the turned keys and the values in the pools, and return the turned queries."""
+        self.write_kv(self.rope(k, turns), v, keys, values, batch)
+        return self.rope(q, turns)
 
     def swiglu(self, x: Tensor) -> Tensor:
         """Let the first half of each row gate the second: [rows, 2 * width] to [rows, width]."""

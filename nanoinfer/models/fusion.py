@@ -7,10 +7,14 @@ with a norm of that stream. On a GPU, one kernel does the sum and the norm, and 
 
 A model's `forward` stays as it is. The Linear computes both results, and the norm only collects
 its own, which travels with the stream.
+
+What only a product or SwiGLU reads is stored in the format of the weights, which halves its bytes.
+The residual stream stays float32, and so does the final norm, which gives the hidden states.
 """
 
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from nanoinfer.kernels.backend import Backend
@@ -21,9 +25,9 @@ from nanoinfer.models.layers import LayerNorm, Linear, RMSNorm
 class FusedNorm(nn.Module):
     """Takes the place of a LayerNorm or an RMSNorm, with the same weights."""
 
-    def __init__(self, plain: LayerNorm | RMSNorm) -> None:
+    def __init__(self, plain: LayerNorm | RMSNorm, dtype: torch.dtype) -> None:
         super().__init__()
-        self.kernels, self.eps = plain.kernels, plain.eps
+        self.kernels, self.eps, self.dtype = plain.kernels, plain.eps, dtype
         self.weight, self.bias = plain.weight, getattr(plain, "bias", None)
 
     def forward(self, x: Tensor) -> Tensor:
@@ -46,11 +50,27 @@ class FusedLinear(Linear):
         if residual is None:
             return super().forward(x)
         (norm,), outputs = self.next_norm, self.shape[0]
+        arguments = Norm(norm.weight, norm.bias, norm.eps, norm.dtype)
         y, normed = self.kernels.linear_and_norm(
-            x, self.weight, outputs, self.bias, residual, Norm(norm.weight, norm.bias, norm.eps)
+            x, self.weight, outputs, self.bias, residual, arguments
         )
         y.normed_by = {norm: normed}  # type: ignore[attr-defined]
         return y
+
+
+class NarrowLinear(Linear):
+    """Takes the place of a Llama's `gate_up`. Its result is a step's largest, and is read once."""
+
+    kernels: Any  # the GPU's, which have `product`
+
+    def __init__(self, plain: Linear, backend: Backend) -> None:
+        outputs, inputs = plain.shape
+        super().__init__(inputs, outputs, backend, bias=False)
+        self.dtype = backend.dtype
+
+    def forward(self, x: Tensor, residual: Tensor | None = None) -> Tensor:
+        y = self.kernels.product(x, self.weight, self.shape[0], self.dtype)
+        return y if residual is None else y + residual
 
 
 def fuse_norms(model: Any) -> None:
@@ -62,10 +82,14 @@ def fuse_norms(model: Any) -> None:
     for block, next_norm in zip(blocks, next_norms, strict=True):
         fuse(model, f"{block}.attention.out", f"{block}.mlp_norm")
         fuse(model, f"{block}.mlp.down", next_norm)
+        mlp = model.get_submodule(f"{block}.mlp")
+        if hasattr(mlp, "gate_up") and mlp.gate_up.bias is None:
+            mlp.gate_up = NarrowLinear(mlp.gate_up, model.backend)
 
 
 def fuse(model: Any, linear_name: str, norm_name: str) -> None:
-    norm = FusedNorm(model.get_submodule(norm_name))
+    dtype = torch.float32 if norm_name == "final_norm" else model.backend.dtype
+    norm = FusedNorm(model.get_submodule(norm_name), dtype)
     linear = FusedLinear(model.get_submodule(linear_name), norm, model.backend)
     model.set_submodule(norm_name, norm)
     model.set_submodule(linear_name, linear)

@@ -49,12 +49,12 @@ class Attention(nn.Module):
         q, k, v = qkv.split_with_sizes(self.heads, dim=1)
         if self.config.qk_norm:
             q, k = self.q_norm(q), self.k_norm(k)
-        q, k = self.kernels.rope(q, turns), self.kernels.rope(k, turns)
         if kv_cache is None:
+            q, k = self.kernels.rope(q, turns), self.kernels.rope(k, turns)
             mixed = attention_without_a_cache(q, k, v, batch)
         else:
             keys, values = kv_cache.keys[self.layer], kv_cache.values[self.layer]
-            self.kernels.write_kv(k, v, keys, values, batch)
+            q = self.kernels.rope_and_write_kv(q, k, v, turns, keys, values, batch)
             mixed = self.kernels.grouped_attention(q, keys, values, batch)
         return self.out(mixed.flatten(1), residual)
 

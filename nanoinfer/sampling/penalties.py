@@ -12,6 +12,8 @@ from torch import Tensor
 
 from nanoinfer.batch import int_tensor
 
+FLOAT32 = torch.finfo(torch.float32)
+
 
 def add_bias(
     bias: Mapping[int, float], prompt_ids: list[int], output_ids: list[int], logits: Tensor
@@ -26,10 +28,18 @@ def penalise_repeats(
 ) -> Tensor:
     """Scale down the logit of every token so far, the prompt's too, whichever its sign."""
     seen = int_tensor(list({*prompt_ids, *output_ids}), logits.device)
-    scores, most = logits[seen].double(), torch.finfo(logits.dtype).max
-    scaled = torch.where(scores > 0, scores / penalty, scores * penalty)
-    logits[seen] = scaled.clamp(-most, most).to(logits.dtype)
+    logits[seen] = scale_down(logits[seen], bounded(penalty))
     return logits
+
+
+def scale_down(scores: Tensor, penalty: float | Tensor) -> Tensor:
+    scaled = torch.where(scores > 0, scores / penalty, scores * penalty)
+    return scaled.clamp(-FLOAT32.max, FLOAT32.max)
+
+
+def bounded(penalty: float) -> float:
+    """In float32, a more extreme penalty would be 0 or infinity, and give a NaN."""
+    return min(max(penalty, FLOAT32.tiny), FLOAT32.max)
 
 
 def penalise_use(

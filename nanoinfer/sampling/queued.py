@@ -9,9 +9,16 @@ import torch
 from torch import Tensor
 
 from nanoinfer.batch import int_tensor
-from nanoinfer.kernels.gpu.sample import sample_on_device
+from nanoinfer.kernels.reference import Kernels
+from nanoinfer.sampling.batched_penalties import (
+    BatchedPenalties,
+    FillPlaceholders,
+    PenalisedRequest,
+    has_custom_processors,
+)
 from nanoinfer.sampling.result import Sample
-from nanoinfer.sampling.sampler import Asker, Errors, Sampler, prepare_draws
+from nanoinfer.sampling.sampler import Asker, Errors, Sampler, draw_for, process, rows_to_process
+from nanoinfer.text.tokenizer import Tokenizer
 
 
 class Choices:
@@ -33,11 +40,30 @@ class Choices:
 class QueuedSampler(Sampler):
     """`start` and then `finish` give what `sample` gives."""
 
-    def start(self, logits: Tensor, rows: list[int], requests: Sequence[Asker]) -> Choices:
-        scores, draws, errors = prepare_draws(logits, rows, requests)
-        if scores.is_cuda and draws and self.kernels.capturable:
-            token_ids = sample_on_device(scores, draws)
-        else:
+    def __init__(self, kernels: Kernels, tokenizer: Tokenizer) -> None:
+        super().__init__(kernels, tokenizer)
+        self.penalties = BatchedPenalties()
+
+    def start(
+        self,
+        logits: Tensor,
+        rows: list[int],
+        requests: Sequence[PenalisedRequest],
+        fill: FillPlaceholders,
+    ) -> Choices:
+        scores, own_rows = rows_to_process(logits, rows, requests)
+        errors: Errors = [None] * len(requests)
+        penalised = {}
+        for i, (request, row) in enumerate(zip(requests, own_rows, strict=True)):
+            if has_custom_processors(request):
+                errors[i] = process(request, scores, row)
+            elif request.processors:
+                penalised[row] = request
+        self.penalties.apply(scores, penalised, fill)
+
+        draws = list(map(draw_for, own_rows, requests))
+        token_ids = self.kernels.sample_on_device(scores, draws)
+        if token_ids is None:
             token_ids = int_tensor(self.choose(scores, draws), scores.device)
         return Choices(token_ids, logits, rows, errors)
 

@@ -12,6 +12,7 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
+from nanoinfer.batch import int_tensor
 from nanoinfer.kernels.reference import Draw, Kernels
 from nanoinfer.sampling.noise import noise_key
 from nanoinfer.sampling.params import LogitsProcessor, SamplingParams
@@ -43,8 +44,10 @@ class Sampler:
 
         A row that has been sampled from is used up: processors may have changed it.
         """
-        scores, draws, errors = prepare_draws(logits, rows, requests)
-        return self.samples_of(self.choose(scores, draws), errors, logits, rows, requests)
+        scores, own_rows = rows_to_process(logits, rows, requests)
+        errors = [process(r, scores, row) for r, row in zip(requests, own_rows, strict=True)]
+        token_ids = self.choose(scores, list(map(draw_for, own_rows, requests)))
+        return self.samples_of(token_ids, errors, logits, rows, requests)
 
     def choose(self, scores: Tensor, draws: list[Draw]) -> list[int]:
         """Return a token for each draw, or -1 where its row gives no distribution."""
@@ -91,17 +94,15 @@ class Sampler:
         }
 
 
-def prepare_draws(
+def rows_to_process(
     logits: Tensor, rows: list[int], requests: Sequence[Asker]
-) -> tuple[Tensor, list[Draw], Errors]:
-    """Run the processors. Return the scores to draw from, and each request's draw and error."""
-    scores = logits
-    errors: Errors = [None] * len(requests)
-    if any(request.processors for request in requests):
-        if len(set(rows)) < len(rows) or any(wants_logprobs(r.params) for r in requests):
-            scores, rows = logits[rows], list(range(len(rows)))  # a copy each to change
-        errors = [process(r, scores[row]) for r, row in zip(requests, rows, strict=True)]
-    return scores, list(map(draw_for, rows, requests)), errors
+) -> tuple[Tensor, list[int]]:
+    """Return scores that processors may change, and each request's row. Copy only if we must."""
+    if any(request.processors for request in requests) and (
+        len(set(rows)) < len(rows) or any(wants_logprobs(r.params) for r in requests)
+    ):
+        return logits[int_tensor(rows, logits.device)], list(range(len(rows)))
+    return logits, rows
 
 
 def wants_logprobs(params: SamplingParams) -> bool:
@@ -114,10 +115,11 @@ def draw_for(row: int, request: Asker) -> Draw:
     return Draw(row, max(0, params.top_k), key, params.temperature, params.top_p, params.min_p)
 
 
-def process(request: Asker, logits: Tensor) -> str | None:
+def process(request: Asker, scores: Tensor, row: int) -> str | None:
     """Run a request's processors over its row, in place. Return what went wrong, if anything."""
     ids, split = request.token_ids, request.num_prompt_tokens
     for processor in request.processors:
+        logits = scores[row]
         try:
             result = processor(ids[:split], ids[split:], logits)
             if not (torch.is_tensor(result) and result.shape == logits.shape):

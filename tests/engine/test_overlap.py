@@ -7,11 +7,20 @@ import pytest
 import torch
 
 from nanoinfer import GPT, LLM, InferenceEngine, SamplingParams, Trace
+from nanoinfer.batch import Chunk, build_batch
 from nanoinfer.bench.sweeps import logprob_error
+from nanoinfer.engine import flight
 from nanoinfer.engine.memory import default_num_blocks, step_bytes
 from nanoinfer.models import replay
 from nanoinfer.models.tape import Tape
 from tests.devices import DEVICES, ON_A_GPU
+
+PENALTIES = {
+    "repetition_penalty": 1.1,
+    "frequency_penalty": 1,
+    "logit_bias": {5: 1},
+    "min_tokens": 3,
+}
 
 
 def lasting(count, **settings):
@@ -31,12 +40,15 @@ def note_calls(monkeypatch, log, owner, name):
         ({"num_scheduler_steps": 2, "async_scheduling": True}, "sLL f sLL ff s f"),
     ],
 )
-def test_steps_are_launched_before_earlier_ones_are_read(tiny_model, monkeypatch, options, order):
+@pytest.mark.parametrize("settings", [{}, PENALTIES], ids=["plain", "penalties"])
+def test_steps_are_launched_before_earlier_ones_are_read(
+    tiny_model, monkeypatch, options, order, settings
+):
     llm, log = LLM(tiny_model, device="cpu", **options), []
     note_calls(monkeypatch, log, llm.engine.scheduler, "schedule")
     note_calls(monkeypatch, log, llm.engine.runner, "launch")
     note_calls(monkeypatch, log, llm.engine.runner.sampler, "finish")
-    llm.generate("Hello", lasting(4))
+    llm.generate("Hello", lasting(4, **settings))
     letters = {"schedule": "s", "launch": "L", "finish": "f"}
     assert "".join(map(letters.get, log)) == order.replace(" ", "")
 
@@ -89,13 +101,55 @@ def test_warming_up_records_every_size_and_touches_no_real_block(as_on_a_gpu):
 def test_a_gpus_cache_fills_its_share_of_memory(tiny_model, monkeypatch):
     engine = LLM(tiny_model, device="cpu", max_num_seqs=256).engine
     real = engine.runner.model
-    gpu = SimpleNamespace(device=torch.device("cuda"))
+    gpu = SimpleNamespace(device=torch.device("cuda"), kernels=SimpleNamespace(capturable=True))
     model = SimpleNamespace(backend=gpu, config=real.config, new_kv_cache=real.new_kv_cache)
     monkeypatch.setattr(torch.cuda, "mem_get_info", lambda device: (90_000_000, 100_000_000))
     cache = default_num_blocks(model, engine.config, 0.3) * engine.runner.kv_cache.bytes_per_block
     assert 10e6 + step_bytes(model, engine.config) + cache == pytest.approx(30e6, rel=1e-3)
     assert default_num_blocks(model, engine.config, 1.0) == 256 * 8, "no more than can be used"
     assert default_num_blocks(model, engine.config, 0.01) == 8, "and always enough for one text"
+
+
+def test_a_3b_model_on_a_t4_keeps_most_of_the_free_memory_for_its_cache():
+    sizes = {"n_embd": 3072, "n_inner": 8192, "n_head": 24, "head_dim": 128, "vocab_size": 128_256}
+    kernels = SimpleNamespace(capturable=True)
+    model = SimpleNamespace(
+        config=SimpleNamespace(**sizes), backend=SimpleNamespace(kernels=kernels)
+    )
+    config = SimpleNamespace(max_num_batched_tokens=4096, max_num_seqs=256, num_scheduler_steps=1)
+    assert step_bytes(model, config) < 2.1e9, "of the 7 GB that the weights leave"
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"async_scheduling": True}, {"speculative_config": {"method": "ngram"}}],
+    ids=str,
+)
+def test_a_prompt_is_scored_in_pieces_with_the_same_result(
+    tiny_model, c_kernels, monkeypatch, options
+):
+    def results(llm):
+        params = [lasting(6, prompt_logprobs=2), lasting(6), lasting(6, prompt_logprobs=0)]
+        outputs = llm.generate(["A prompt to be scored", "ababab", "Another one"], params)
+        return [(output.prompt_logprobs, output.outputs) for output in outputs]
+
+    expected = results(LLM(tiny_model, kernels=c_kernels))
+    monkeypatch.setattr("nanoinfer.engine.runner.MOST_LOGIT_ROWS", 5)
+    llm, rows = LLM(tiny_model, kernels=c_kernels, **options), []
+    model = llm.engine.runner.model
+    monkeypatch.setattr(model, "logits", lambda x: rows.append(len(x)) or GPT.logits(model, x))
+    assert results(llm) == expected
+    assert rows[:7] == [5, 5, 5, 5, 5, 5, 3], "30 rows to score, and then 3 to sample from"
+
+
+def test_a_batch_is_uploaded_in_one_copy(monkeypatch):
+    copies = []
+    monkeypatch.setattr(flight, "to_device", lambda a, _: copies.append(a) or torch.from_numpy(a))
+    batch = build_batch([Chunk([5, 6, 7, 8], 0, [3, 1]), Chunk([9], 0, [2], num_logits=0)], 2)
+    uploaded = flight.upload(batch, torch.device("cuda"))
+    assert len(copies) == 1
+    for name, tensor in vars(uploaded).items():
+        assert torch.equal(tensor, getattr(batch, name)) and tensor.data_ptr() % 16 == 0
 
 
 def check_against_the_reference(llm, folder):
@@ -144,6 +198,7 @@ class TestOnAGpu:
     def test_launching_a_step_never_waits_for_the_gpu(self, tiny_model):
         engine = LLM(tiny_model, kernels="triton").engine
         engine.add([1, 2, 3], lasting(20, top_p=0.9))
+        engine.add([4, 5], lasting(20, stop_token_ids=[7], **PENALTIES))
         engine.step()
         torch.cuda.set_sync_debug_mode("error")
         try:

@@ -119,14 +119,13 @@ def test_quantised_weights_fall_back_to_the_quantised_reference(cause, caplog):
     assert "slower reference" in caplog.text
 
 
-def test_on_a_gpu_quantised_weights_use_the_reference_and_say_so(caplog):
-    kernels = choose_kernels("auto", GPU, quantization="int8")
-    assert (kernels.name, kernels.bits) == ("reference", 8)
+def test_on_a_gpu_bf16_uses_the_reference_and_says_so(caplog):
+    assert choose_kernels("auto", GPU, quantization="bf16").name == "reference"
     (line,) = caplog.messages
-    assert "int8 saves memory, but has no fast kernels" in line
-    for name in "triton", "cuda":
-        with pytest.raises(ValueError, match=f"The {name} kernels cannot multiply int8"):
-            check_options(name, "auto", "cpu", "int8")
+    assert "set dtype to bfloat16" in line
+    for name, quantization in ("triton", "bf16"), ("cuda", "int8"):
+        with pytest.raises(ValueError, match=f"The {name} kernels cannot multiply {quantization}"):
+            check_options(name, "auto", "cpu", quantization)
 
 
 @pytest.mark.parametrize("name", ["awq", "INT8", "", 8, False, ["int8"]])

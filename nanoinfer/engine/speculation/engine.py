@@ -112,6 +112,7 @@ class SpeculativeEngine(Engine):
             chunk = chunk_of(request, count, self.scheduler.allocator)
             chunks.append(chunk._replace(token_ids=[*chunk.token_ids, *drafts.get(request, [])]))
         hidden = model.hidden_states(runner.prepare(plan, chunks), runner.kv_cache)
+        hidden = runner.score_prompts(plan, hidden)
         return hidden, model.logits(hidden)[:, : runner.vocab_size]
 
     def sample_next(

@@ -1,8 +1,8 @@
 """All that lies between two matrix products: bias, residual and norm, in one trip to memory.
 
-    product   [row][column], in the weights' dtype
+    product   [row][column]
     stream  = product + bias + residual         the residual stream, in float32
-    normed  = norm(stream)                      what the next product reads
+    normed  = norm(stream)                      what the next product reads, in its format
 
 A program takes one row, and keeps it in registers from the sum to the norm. Either bias may be
 None, which is known when compiling and so costs no test. A norm with no bias is Llama's RMSNorm.
@@ -10,6 +10,8 @@ None, which is known when compiling and so costs no test. A norm with no bias is
 
 import triton
 import triton.language as tl
+
+from nanoinfer.kernels.gpu.dependent_launch import wait_for_inputs
 
 
 @triton.jit
@@ -19,6 +21,9 @@ def add_norm(
 ):  # fmt: skip
     columns = tl.arange(0, COLUMNS)
     at, mask = tl.program_id(0).to(tl.int64) * WIDTH + columns, columns < WIDTH
+    scale = tl.load(norm_weight + columns, mask)
+
+    wait_for_inputs()
     x = tl.load(product + at, mask, 0.0).to(tl.float32)
     if bias is not None:
         x += tl.load(bias + columns, mask, 0.0)
@@ -27,7 +32,7 @@ def add_norm(
 
     if norm_bias is not None:  # a layer norm first takes off the mean
         x = tl.where(mask, x - tl.sum(x, axis=0) / WIDTH, 0.0)
-    y = x / tl.sqrt(tl.sum(x * x, axis=0) / WIDTH + eps) * tl.load(norm_weight + columns, mask)
+    y = x / tl.sqrt(tl.sum(x * x, axis=0) / WIDTH + eps) * scale
     if norm_bias is not None:
         y += tl.load(norm_bias + columns, mask)
     tl.store(normed + at, y, mask)

@@ -17,6 +17,7 @@ to ROWS rows of one request, and walks through its split of that request's past,
 import triton
 import triton.language as tl
 
+from nanoinfer.kernels.gpu.dependent_launch import wait_for_inputs
 from nanoinfer.kernels.gpu.online_softmax import LOWEST, dot, softmax_step
 
 
@@ -103,12 +104,14 @@ def paged_attention(
     is_row, in_head = rows < queries * GROUP, dims < HEAD_DIM
     mask = is_row[:, None] & in_head[None, :]
     q_at = token * q_token_stride + head * q_head_stride
-    our_q = tl.load(q + q_at[:, None] + dims[None, :] * q_dim_stride, mask, 0.0)
 
     # Which positions? The splits share out what the last row can see, in whole tiles.
     past = tl.load(seq_lens + request).to(tl.int32) - queries
     seen = past + tl.minimum(queries, tl.cdiv(first_row + ROWS, GROUP))
     share = tl.cdiv(seen, splits * TILE) * TILE
+
+    wait_for_inputs()
+    our_q = tl.load(q + q_at[:, None] + dims[None, :] * q_dim_stride, mask, 0.0)
     top, total, mixed = attend(
         our_q, past + rows // GROUP, split * share, tl.minimum(seen, (split + 1) * share),
         block_tables + request.to(tl.int64) * table_stride,

@@ -2,6 +2,9 @@
 
 No call of a forward pass waits for the GPU or looks inside a tensor, so it can be captured in a
 CUDA graph. It also means that a batch's indices are trusted: only shapes are checked.
+
+A product reads 16 bits and writes 32. Whatever feeds a product stores its result in 16 bits at
+once, so that no launch is spent on a cast.
 """
 
 import math
@@ -16,35 +19,40 @@ from torch import Tensor
 from nanoinfer.batch import Batch
 from nanoinfer.kernels.gpu.add_norm import add_norm
 from nanoinfer.kernels.gpu.attention import paged_attention
+from nanoinfer.kernels.gpu.dependent_launch import waits_for_inputs
 from nanoinfer.kernels.gpu.interpreter import mend_interpreter
-from nanoinfer.kernels.gpu.merge import merge_splits
+from nanoinfer.kernels.gpu.matvec import matvec
+from nanoinfer.kernels.gpu.merge import merge
 from nanoinfer.kernels.gpu.online_softmax import INTERPRETING
 from nanoinfer.kernels.gpu.rms_norm import rms_norm
-from nanoinfer.kernels.gpu.rope import turn_pairs
-from nanoinfer.kernels.gpu.sample import sample_on_device
+from nanoinfer.kernels.gpu.rope import find_turns, turn_pairs
+from nanoinfer.kernels.gpu.rope_write import rope_and_write
+from nanoinfer.kernels.gpu.sampling.calls import sample_on_device
 from nanoinfer.kernels.gpu.swiglu import swiglu
-from nanoinfer.kernels.gpu.tensors import check_shape, dense, empty, with_strides
-from nanoinfer.kernels.gpu.tiling import plan_attention, power_of_two
+from nanoinfer.kernels.gpu.tensors import check_new_kv, check_shape, dense, empty, with_strides
+from nanoinfer.kernels.gpu.tiling import plan_attention, plan_matvec, power_of_two, whole_row
 from nanoinfer.kernels.gpu.write import write_slots
 from nanoinfer.kernels.reference import Activation, Draw, Kernels, Norm
 
 PROGRAMS_PER_MULTIPROCESSOR = 4  # so that some can compute while the others wait for memory
-STRETCH = 512  # of a row, for one program of swiglu: one 16-byte load for each of its threads
+STRETCH = 1024  # of a row, for one program of swiglu
 
 
 class TritonKernels(Kernels):
-    """All that lies between a layer's matrix products, in Triton. The products are cuBLAS's."""
+    """`dtype` is that of the model's matrices. Products of several rows are cuBLAS's."""
 
     name = "triton"
     capturable = True
     fuses_norm = True
 
-    def __init__(self, device: torch.device) -> None:
-        self.device = device
+    def __init__(self, device: torch.device, dtype: torch.dtype = torch.float32) -> None:
+        self.device, self.dtype = device, dtype
         self.programs = 1  # how many it takes to fill the device; the interpreter runs one by one
+        self.sm = 0  # the GPU's generation: 75 is a T4, 80 an A100 and 90 an H100
         if device.type == "cuda":
-            multiprocessors = torch.cuda.get_device_properties(device).multi_processor_count
-            self.programs = PROGRAMS_PER_MULTIPROCESSOR * multiprocessors
+            gpu = torch.cuda.get_device_properties(device)
+            self.programs = PROGRAMS_PER_MULTIPROCESSOR * gpu.multi_processor_count
+            self.sm = 10 * gpu.major + gpu.minor
         elif device.type != "cpu" or not INTERPRETING:
             raise ValueError(
                 f"The {self.name} kernels need an NVIDIA GPU, and cannot run on {device}. Leave "
@@ -57,9 +65,32 @@ class TritonKernels(Kernels):
 
     def launch(self, kernel: Any, grid: tuple[int, ...], *arguments: Any, **constants: Any) -> None:
         """Queue a kernel on torch's current stream, on the GPU that holds its first argument."""
+        early = self.sm >= 90 and waits_for_inputs(kernel)  # see dependent_launch.py
         quiet = np.errstate(all="ignore")  # or the interpreter warns of overflow in masked lanes
         with torch.cuda.device_of(arguments[0]), quiet:
-            kernel[grid](*arguments, **constants, enable_fp_fusion=True)  # multiply-adds
+            kernel[grid](*arguments, **constants, enable_fp_fusion=True, launch_pdl=early)
+
+    def product(
+        self, x: Tensor, weight: Tensor, outputs: int, dtype: torch.dtype = torch.float32
+    ) -> Tensor:
+        """Return x @ weight.T, which is summed in float32 and stored as `dtype`."""
+        count, inputs = x.shape
+        check_shape("weight", weight, (outputs, inputs))
+        if count == 1:
+            out, plan = (
+                empty(x, 1, outputs, dtype=dtype),
+                plan_matvec(inputs, weight.element_size()),
+            )
+            grid, tensors = (
+                (math.ceil(outputs / plan["ROWS"]),),
+                (x.contiguous(), weight.contiguous()),
+            )
+            self.launch(matvec, grid, *tensors, out, outputs, inputs, **plan)
+            return out
+        x = x.to(weight.dtype)
+        if x.is_cpu:  # in the interpreter. Only cuBLAS has `out_dtype`.
+            return F.linear(x.float(), weight.float()).to(dtype)
+        return F.linear(x, weight) if x.dtype == dtype else torch.mm(x, weight.T, out_dtype=dtype)
 
     def linear(
         self,
@@ -70,10 +101,9 @@ class TritonKernels(Kernels):
         activation: Activation = None,
         residual: Tensor | None = None,
     ) -> Tensor:
-        if weight.dtype == torch.float32:
-            return super().linear(x, weight, outputs, bias, activation, residual)
-        y = F.linear(x.to(weight.dtype), weight)
-        y = y.float() if bias is None else y + bias  # the bias is float32, and so is the sum
+        y = self.product(x.reshape(-1, x.shape[-1]), weight, outputs).view(*x.shape[:-1], outputs)
+        if bias is not None:
+            y = y + bias
         if activation:
             y = F.gelu(y, approximate="tanh" if activation == "gelu" else "none")
         return y if residual is None else y + residual
@@ -87,12 +117,11 @@ class TritonKernels(Kernels):
         residual: Tensor,
         norm: Norm,
     ) -> tuple[Tensor, Tensor]:
-        check_shape("weight", weight, (outputs, x.shape[1]))
-        stream, normed = empty(x, len(x), outputs), empty(x, len(x), outputs)
+        stream, normed = empty(x, len(x), outputs), empty(x, len(x), outputs, dtype=norm.dtype)
         self.launch(
             add_norm,
             (len(x),),
-            F.linear(x.to(weight.dtype), weight).contiguous(),
+            self.product(x, weight, outputs),
             dense("bias", bias, outputs),
             dense("residual", residual, len(x), outputs),
             dense("the norm's weight", norm.weight, outputs),
@@ -104,9 +133,7 @@ class TritonKernels(Kernels):
 
     def write_kv(self, k: Tensor, v: Tensor, keys: Tensor, values: Tensor, batch: Batch) -> None:
         tokens, (_, block_size, heads, head_dim) = len(batch.slot_mapping), keys.shape
-        check_shape("k", k, (tokens, heads, head_dim))
-        check_shape("v", v, (tokens, heads, head_dim))
-        check_shape("values", values, keys.shape)
+        check_new_kv(k, v, keys, values, batch)
         self.launch(
             write_slots,
             (tokens, heads),
@@ -126,9 +153,11 @@ class TritonKernels(Kernels):
         if heads % kv_heads:
             raise ValueError(f"{heads} query heads cannot share {kv_heads} kv heads equally.")
         tables = batch.block_tables.contiguous()
-        tiling = plan_attention(q, keys, tables, self.programs)
+        tiling = plan_attention(q, keys, tables, self.programs, self.sm)
         splits = tiling.grid[2]
-        parts, log_sums = empty(q, tokens, heads, splits, head_dim), empty(q, tokens, heads, splits)
+        dtype = self.dtype if splits == 1 else torch.float32
+        parts = empty(q, tokens, heads, splits, head_dim, dtype=dtype)
+        log_sums = empty(q, tokens, heads, splits)
         self.launch(
             paged_attention,
             tiling.grid,
@@ -142,21 +171,25 @@ class TritonKernels(Kernels):
             ROWS=tiling.rows,
             TILE=tiling.tile,
             DIM=tiling.dim,
-            num_stages=2,  # tiles in flight, each of which takes shared memory
+            num_warps=tiling.warps,
+            num_stages=tiling.stages,
         )
         return parts.squeeze(2) if splits == 1 else self.merge(parts, log_sums)
 
     def merge(self, parts: Tensor, log_sums: Tensor) -> Tensor:
         """Turn the attention over each split, [tokens, heads, splits, head_dim], into one."""
         tokens, heads, splits, head_dim = parts.shape
-        out = empty(parts, tokens, heads, head_dim)
+        out = empty(parts, tokens, heads, head_dim, dtype=self.dtype)
         sizes = {"SPLITS": splits, "HEAD_DIM": head_dim, "DIM": power_of_two(head_dim)}
-        self.launch(merge_splits, (tokens * heads,), parts, log_sums, out, **sizes)
+        self.launch(merge, (tokens * heads,), parts, log_sums, out, **sizes, num_warps=1)
         return out
 
     def sample(self, logits: Tensor, draws: Sequence[Draw]) -> list[int]:
         """The one call that waits. sampling/queued.py does without it."""
-        return sample_on_device(logits, draws).tolist() if draws else []
+        return self.sample_on_device(logits, draws).tolist()
+
+    def sample_on_device(self, logits: Tensor, draws: Sequence[Draw]) -> Tensor:
+        return sample_on_device(self.launch, logits, draws)
 
     def rms_norm(self, x: Tensor, weight: Tensor, eps: float) -> Tensor:
         rows = x[:, None] if x.dim() == 2 else x
@@ -164,6 +197,15 @@ class TritonKernels(Kernels):
         inputs = *with_strides(rows), dense("weight", weight, width), float(eps)
         self.launch(rms_norm, (tokens, heads), *inputs, out, **whole_row(width))
         return out
+
+    def rope_turns(self, positions: Tensor, frequencies: Tensor, scale: float = 1.0) -> Tensor:
+        tokens, pairs = len(positions), len(frequencies)
+        inputs = dense("positions", positions, tokens), dense("frequencies", frequencies, pairs)
+        turns, columns = empty(positions, tokens, 2, pairs), power_of_two(pairs)
+        self.launch(
+            find_turns, (tokens,), *inputs, float(scale), turns, pairs, columns, num_warps=1
+        )
+        return turns
 
     def rope(self, x: Tensor, turns: Tensor) -> Tensor:
         tokens, heads, head_dim = x.shape
@@ -174,16 +216,39 @@ class TritonKernels(Kernels):
         self.launch(turn_pairs, (tokens,), *inputs, out, HEADS=heads, PAIRS=pairs, **tile)
         return out
 
+    def rope_and_write_kv(
+        self,
+        q: Tensor,
+        k: Tensor,
+        v: Tensor,
+        turns: Tensor,
+        keys: Tensor,
+        values: Tensor,
+        batch: Batch,
+    ) -> Tensor:
+        tokens, (_, block_size, kv_heads, head_dim) = len(batch.slot_mapping), keys.shape
+        group, pairs, out = q.shape[1] // kv_heads, head_dim // 2, empty(q, *q.shape)
+        check_shape("q", q, (tokens, kv_heads * group, 2 * pairs))
+        check_new_kv(k, v, keys, values, batch)
+        self.launch(
+            rope_and_write,
+            (tokens, kv_heads),
+            *with_strides(q, k, v, keys, values),
+            *(dense("turns", turns, tokens, 2, pairs), batch.slot_mapping.contiguous(), out),
+            BLOCK_SIZE=block_size,
+            GROUP=group,
+            PAIRS=pairs,
+            ROWS=power_of_two(group),
+            COLUMNS=power_of_two(pairs),
+            num_warps=1,
+        )
+        return out
+
     def swiglu(self, x: Tensor) -> Tensor:
         rows, width = len(x), x.shape[1] // 2
-        grid, out = (rows, math.ceil(width / STRETCH)), empty(x, rows, width)
+        grid, out = (rows, math.ceil(width / STRETCH)), empty(x, rows, width, dtype=self.dtype)
         self.launch(swiglu, grid, dense("x", x, rows, 2 * width), out, WIDTH=width, COLUMNS=STRETCH)
         return out
 
     def grouped_attention(self, q: Tensor, keys: Tensor, values: Tensor, batch: Batch) -> Tensor:
         return self.attention(q, keys, values, batch)
-
-
-def whole_row(width: int) -> dict[str, int]:
-    """The constants of a kernel whose programs each hold one row in registers."""
-    return {"WIDTH": width, "COLUMNS": power_of_two(width), "num_warps": 4 if width <= 2048 else 8}

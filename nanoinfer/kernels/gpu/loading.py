@@ -9,7 +9,9 @@ from nanoinfer.kernels.gpu.self_test import self_test
 from nanoinfer.kernels.reference import Kernels
 
 
-def gpu_kernels(name: str, device: torch.device, dtype: torch.dtype, head_dim: int) -> Kernels:
+def gpu_kernels(
+    name: str, device: torch.device, dtype: torch.dtype, head_dim: int, bits: int | None = None
+) -> Kernels:
     """Return the triton or the cuda kernels, once they have shown that they work on this GPU."""
     try:
         from nanoinfer.kernels.gpu.calls import TritonKernels
@@ -18,10 +20,17 @@ def gpu_kernels(name: str, device: torch.device, dtype: torch.dtype, head_dim: i
             f"The {name} kernels need triton 3.6 or later, which runs on Linux ({gist(error)}). "
             "Try `pip install triton`."
         ) from error
-    if name == "cuda":
+    kernels: Kernels
+    if bits:
+        from nanoinfer.kernels.gpu.quantised.calls import QuantisedTritonKernels
+
+        kernels = QuantisedTritonKernels(device, dtype, bits)
+    elif name == "cuda":
         from nanoinfer.kernels.gpu.cuda.calls import CudaKernels
 
-    kernels = CudaKernels(device) if name == "cuda" else TritonKernels(device)
+        kernels = CudaKernels(device, dtype)
+    else:
+        kernels = TritonKernels(device, dtype)
     if device.type == "cuda":
         try:
             self_test(kernels, device, dtype, head_dim)

@@ -8,6 +8,8 @@ out       [token][head][dim]
 import triton
 import triton.language as tl
 
+from nanoinfer.kernels.gpu.dependent_launch import wait_for_inputs
+
 
 @triton.jit
 def merge_splits(
@@ -25,3 +27,10 @@ def merge_splits(
     weights = tl.exp(logs - tl.max(logs, axis=0))
     mean = tl.sum(means * weights[:, None], axis=0) / tl.sum(weights, axis=0)
     tl.store(out + row * HEAD_DIM + dims, mean, in_head)
+
+
+@triton.jit
+def merge(parts, log_sums, out, SPLITS: tl.constexpr, HEAD_DIM: tl.constexpr, DIM: tl.constexpr):
+    """The kernel that is launched. The wait is here, so that it also guards a learner's merge."""
+    wait_for_inputs()
+    merge_splits(parts, log_sums, out, SPLITS, HEAD_DIM, DIM)

@@ -10,6 +10,20 @@ A program takes all the heads of one token, which share their angles.
 import triton
 import triton.language as tl
 
+from nanoinfer.kernels.gpu.dependent_launch import wait_for_inputs
+
+
+@triton.jit
+def turned(x, dim_stride, mask, turns, PAIRS: tl.constexpr, COLUMNS: tl.constexpr):
+    """Return both halves of some heads, turned. `x` is [heads, 1] pointers to their first numbers.
+
+    `turns` points at their token's angles. The mask and each half are [heads, COLUMNS].
+    """
+    pairs = tl.arange(0, COLUMNS)[None, :]
+    cos, sin = tl.load(turns + pairs, pairs < PAIRS), tl.load(turns + PAIRS + pairs, pairs < PAIRS)
+    a, b = tl.load(x + pairs * dim_stride, mask), tl.load(x + (PAIRS + pairs) * dim_stride, mask)
+    return a * cos - b * sin, b * cos + a * sin
+
 
 @triton.jit
 def turn_pairs(
@@ -19,11 +33,22 @@ def turn_pairs(
     token = tl.program_id(0).to(tl.int64)
     heads, pairs = tl.arange(0, ROWS)[:, None], tl.arange(0, COLUMNS)[None, :]
     mask = (heads < HEADS) & (pairs < PAIRS)
-    cos_at = turns + token * 2 * PAIRS + pairs
-    cos, sin = tl.load(cos_at, pairs < PAIRS), tl.load(cos_at + PAIRS, pairs < PAIRS)
-    a_at = x + token * token_stride + heads * head_stride + pairs * dim_stride
-    a, b = tl.load(a_at, mask), tl.load(a_at + PAIRS * dim_stride, mask)
 
-    out_at = out + (token * HEADS + heads) * 2 * PAIRS + pairs
-    tl.store(out_at, a * cos - b * sin, mask)
-    tl.store(out_at + PAIRS, b * cos + a * sin, mask)
+    wait_for_inputs()
+    x += token * token_stride + heads * head_stride
+    a, b = turned(x, dim_stride, mask, turns + token * 2 * PAIRS, PAIRS, COLUMNS)
+    out += (token * HEADS + heads) * 2 * PAIRS + pairs
+    tl.store(out, a, mask)
+    tl.store(out + PAIRS, b, mask)
+
+
+@triton.jit
+def find_turns(positions, frequencies, scale, turns, PAIRS: tl.constexpr, COLUMNS: tl.constexpr):
+    """Work out one token's angles, which every layer then uses."""
+    token, pairs = tl.program_id(0).to(tl.int64), tl.arange(0, COLUMNS)
+
+    wait_for_inputs()
+    angles = tl.load(positions + token).to(tl.float32) * tl.load(frequencies + pairs, pairs < PAIRS)
+    turns += token * 2 * PAIRS + pairs
+    tl.store(turns, tl.cos(angles) * scale, pairs < PAIRS)
+    tl.store(turns + PAIRS, tl.sin(angles) * scale, pairs < PAIRS)

@@ -50,8 +50,12 @@ def trial(
         kernels.write_kv(k, v, keys, values, batch)
         yield f"{name} attention", kernels.attention(q, keys, values, batch)
 
-    x, weight = random(3, 16), (random(48, 16) / 8).to(dtype)
-    norm = Norm(random(48), random(48), 1e-5)
+    # A quantised matrix holds these numbers exactly, so one reference serves every format.
+    weight = kernels.empty_weight(48, 64, dtype, device)
+    signs = random(24, 64).sign().cpu() / 8
+    kernels.fill_weight(weight, torch.cat([signs, -signs]))
+    x, norm = random(3, 64), Norm(random(48), random(48), 1e-5)
+    yield "the product with one row", kernels.linear(x[:1], weight, 48)
     both = kernels.linear_and_norm(x, weight, 48, random(48), random(3, 48), norm)
     yield "the fused norm", torch.stack(both)
 
@@ -62,4 +66,7 @@ def trial(
     yield "RMSNorm", kernels.rms_norm(q, random(head_dim), 1e-5)
     yield "SwiGLU", kernels.swiglu(random(3, 96))
     if head_dim % 2 == 0:
-        yield "RoPE", kernels.rope(q, random(2, 2, head_dim // 2))
+        turns = kernels.rope_turns(batch.positions, random(head_dim // 2))
+        yield "RoPE", kernels.rope(q, turns)
+        yield "RoPE with the write", kernels.rope_and_write_kv(q, k, v, turns, keys, values, batch)
+        yield "the turned keys", kernels.grouped_attention(q, keys, values, batch)

@@ -9,11 +9,14 @@ The grid is (rows, stretches of COLUMNS), so that even one row makes work for se
 import triton
 import triton.language as tl
 
+from nanoinfer.kernels.gpu.dependent_launch import wait_for_inputs
+
 
 @triton.jit
 def swiglu(x, out, WIDTH: tl.constexpr, COLUMNS: tl.constexpr):
     row = tl.program_id(0).to(tl.int64)
     columns = tl.program_id(1) * COLUMNS + tl.arange(0, COLUMNS)
     gate_at, mask = x + row * 2 * WIDTH + columns, columns < WIDTH
-    gate, up = tl.load(gate_at, mask), tl.load(gate_at + WIDTH, mask)
+    wait_for_inputs()
+    gate, up = tl.load(gate_at, mask).to(tl.float32), tl.load(gate_at + WIDTH, mask).to(tl.float32)
     tl.store(out + row * WIDTH + columns, gate / (1 + tl.exp(-gate)) * up, mask)

@@ -3,9 +3,11 @@
 import torch
 from torch import Tensor
 
+from nanoinfer.batch import Batch
 
-def empty(beside: Tensor, *shape: int) -> Tensor:
-    return torch.empty(shape, dtype=torch.float32, device=beside.device)
+
+def empty(beside: Tensor, *shape: int, dtype: torch.dtype = torch.float32) -> Tensor:
+    return torch.empty(shape, dtype=dtype, device=beside.device)
 
 
 def with_strides(*tensors: Tensor) -> list[Tensor | int]:
@@ -19,6 +21,14 @@ def with_strides(*tensors: Tensor) -> list[Tensor | int]:
 def check_shape(name: str, tensor: Tensor, shape: tuple[int, ...]) -> None:
     if tensor.shape != shape:
         raise ValueError(f"{name} must have shape {list(shape)}, not {list(tensor.shape)}.")
+
+
+def check_new_kv(k: Tensor, v: Tensor, keys: Tensor, values: Tensor, batch: Batch) -> None:
+    """There must be a key and a value for each slot of the batch, of the pools' size."""
+    shape = len(batch.slot_mapping), *keys.shape[2:]
+    check_shape("k", k, shape)
+    check_shape("v", v, shape)
+    check_shape("values", values, keys.shape)
 
 
 def dense(name: str, tensor: Tensor | None, *shape: int) -> Tensor | None:

@@ -1,7 +1,8 @@
-"""How attention's work is cut into programs.
+"""How the work of attention and of a product is cut into programs.
 
 It follows from shapes alone, never from what is in a tensor. So planning does not wait for the
 GPU, and a launch that was captured in a CUDA graph is right for every later batch of that shape.
+The sizes were tuned on an H100, and are small enough for each older GPU's registers.
 """
 
 from typing import NamedTuple
@@ -9,8 +10,9 @@ from typing import NamedTuple
 from torch import Tensor
 
 SMALLEST = 16  # a side of a tile that tl.dot accepts on every GPU
-TILE_BYTES = 8192  # of keys in one step. A few such tiles must fit in a T4's 64 KB.
+TILE_BYTES = 16384  # of keys in one step
 MOST_SPLITS, SHORTEST_SPLIT = 16, 128  # a split of fewer tokens is not worth merging
+THREADS_IN_A_WARP = 32
 
 
 class Tiling(NamedTuple):
@@ -19,6 +21,8 @@ class Tiling(NamedTuple):
     rows: int  # of queries, in a program
     tile: int  # positions in one step of a program's loop
     dim: int  # head_dim, rounded up
+    warps: int
+    stages: int  # tiles in flight, each of which takes shared memory
 
 
 def power_of_two(least: int) -> int:
@@ -26,15 +30,54 @@ def power_of_two(least: int) -> int:
     return 1 << (least - 1).bit_length()
 
 
-def plan_attention(q: Tensor, keys: Tensor, block_tables: Tensor, programs: int) -> Tiling:
+def plan_attention(
+    q: Tensor, keys: Tensor, block_tables: Tensor, programs: int, sm: int = 0
+) -> Tiling:
     """Choose the tiles, and split each context until there are about `programs` programs."""
     (tokens, heads, head_dim), (_, block_size, kv_heads, _) = q.shape, keys.shape
     requests, table_width = block_tables.shape
     group, dim = heads // kv_heads, max(SMALLEST, power_of_two(head_dim))
-    rows = SMALLEST if tokens == requests or dim > 128 else 2 * SMALLEST
-    tile = min(64, max(SMALLEST, TILE_BYTES // (dim * keys.element_size())))
+    rows, tile, warps, stages = attention_sizes(tokens == requests, dim, keys.element_size(), sm)
     row_tiles = tokens * group // rows + requests  # see first_tile in attention.py
 
     wanted = min(programs // (row_tiles * kv_heads), table_width * block_size // SHORTEST_SPLIT)
     splits = power_of_two(min(MOST_SPLITS, max(1, wanted)))
-    return Tiling((row_tiles, kv_heads, splits), group, rows, tile, dim)
+    return Tiling((row_tiles, kv_heads, splits), group, rows, tile, dim, warps, stages)
+
+
+def attention_sizes(decodes: bool, dim: int, itemsize: int, sm: int) -> tuple[int, int, int, int]:
+    """Return the rows, tile, warps and stages for a GPU such as sm_90, or 0 for the interpreter."""
+    if not sm:
+        return SMALLEST if decodes else 2 * SMALLEST, 64, 4, 2
+    if sm < 80 or itemsize == 4:
+        # With no tensor cores, each thread holds whole rows of both factors in its registers.
+        return SMALLEST, SMALLEST, 8, 2
+    tile = min(64, max(SMALLEST, TILE_BYTES // (dim * itemsize)))
+    if decodes or dim > 128:
+        return SMALLEST, tile, 4, 2
+    return 64, tile, 4, 2  # an H100's fastest instruction, wgmma, takes 64 rows
+
+
+def plan_matvec(inputs: int, bytes_per_weight: float) -> dict[str, int]:
+    """Give each thread about 128 bytes of the matrix, which it holds in 32 registers."""
+    columns = power_of_two(inputs)
+    row_bytes = int(columns * bytes_per_weight)
+    warps = min(32, max(4, row_bytes // (128 * THREADS_IN_A_WARP)))
+    rows = max(1, 128 * THREADS_IN_A_WARP * warps // row_bytes)
+    return {"ROWS": min(rows, 16), "COLUMNS": columns, "num_warps": warps}
+
+
+def whole_row(width: int) -> dict[str, int]:
+    """The constants of a kernel whose programs each hold one row in registers."""
+    columns = power_of_two(width)
+    warps = min(16, max(1, columns // (8 * THREADS_IN_A_WARP)))
+    return {"WIDTH": width, "COLUMNS": columns, "num_warps": warps}
+
+
+def plan_matmul(tokens: int, sm: int) -> dict[str, int]:
+    """The constants of a quantised product. Few tokens need small tiles to fill the GPU."""
+    if 0 < sm < 80:  # no tensor cores, as above
+        return {"TOKENS": 16, "ROWS": 64, "STEP": 1, "num_warps": 8, "num_stages": 2}
+    if tokens <= 32:
+        return {"TOKENS": 16, "ROWS": 16, "STEP": 8, "num_warps": 2, "num_stages": 3}
+    return {"TOKENS": 128, "ROWS": 64, "STEP": 2, "num_warps": 4, "num_stages": 3}

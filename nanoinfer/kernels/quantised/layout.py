@@ -8,6 +8,10 @@ A panel is a few neighbouring outputs, and has a block for each group of inputs:
 
 That is the order in which a dot product of four bytes reads them: see cpu/quantised/dot.h. With 4
 bits, byte i holds the codes of inputs i and i + 16. Zeros fill up the last group and panel.
+
+A GPU wants long aligned runs instead. Its layout is planar, with panels of one output:
+
+    | mean | spread | the codes of output 0, of output 1, ... | the scales of output 0, ... |
 """
 
 import math
@@ -35,6 +39,7 @@ class Layout(NamedTuple):
     inputs: int
     bits: int
     panel: int
+    planar: bool = False
 
     @property
     def blocks(self) -> tuple[int, int, int]:
@@ -53,8 +58,8 @@ class Layout(NamedTuple):
         return self.inputs, math.ceil((self.header + math.prod(self.blocks)) / self.inputs)
 
 
-def layout_of(weight: Tensor, outputs: int, panel: int) -> Layout:
-    layout = Layout(outputs, len(weight), 8 if weight.dtype == DTYPE_OF[8] else 4, panel)
+def layout_of(weight: Tensor, outputs: int, panel: int, planar: bool = False) -> Layout:
+    layout = Layout(outputs, len(weight), 8 if weight.dtype == DTYPE_OF[8] else 4, panel, planar)
     if weight.dtype != DTYPE_OF[layout.bits] or weight.shape != layout.shape:
         raise ValueError(
             f"A quantised matrix with {outputs} outputs cannot be {weight.dtype} of shape "
@@ -68,9 +73,15 @@ def parts_of(weight: Tensor, layout: Layout) -> tuple[Tensor, Tensor, Tensor]:
     [panels, outputs in one, groups, steps, 4], and the scales as [panels, outputs in one, groups].
     """
     header, rest = weight.view(-1)[: layout.header], weight.view(-1)[layout.header :]
-    blocks = rest[: math.prod(layout.blocks)].view(layout.blocks)
-    codes = blocks[..., : -2 * layout.panel].unflatten(-1, (-1, layout.panel, 4))
-    scales = blocks[..., -2 * layout.panel :].view(torch.float16)
+    blocks, scale_bytes = rest[: math.prod(layout.blocks)], 2 * layout.panel
+    panels, groups, _ = layout.blocks
+    if layout.planar:
+        cut = -panels * groups * scale_bytes
+        codes, scales = blocks[:cut].view(panels, groups, -1), blocks[cut:].view(panels, groups, -1)
+    else:
+        blocks = blocks.view(layout.blocks)
+        codes, scales = blocks[..., :-scale_bytes], blocks[..., -scale_bytes:]
+    codes, scales = codes.unflatten(-1, (-1, layout.panel, 4)), scales.view(torch.float16)
     return header.view(torch.float32).view(2, -1), codes.movedim(3, 1), scales.movedim(2, 1)
 
 

@@ -19,7 +19,7 @@ MOST_AS_FLOATS = 2**22  # of a matrix's numbers at one time
 class QuantisedKernels(Kernels):
     """Matrices have `bits` bits a number. The dtype is left to the KV cache."""
 
-    panel = 1
+    panel, planar = 1, False  # see layout.py
 
     def __init__(self, bits: int) -> None:
         self.bits = bits
@@ -37,13 +37,16 @@ class QuantisedKernels(Kernels):
     def _empty_matrix(self, layout: Layout, device: torch.device) -> Tensor:
         return torch.empty(layout.shape, dtype=DTYPE_OF[layout.bits], device=device)
 
+    def layout(self, weight: Tensor, outputs: int) -> Layout:
+        return layout_of(weight, outputs, self.panel, self.planar)
+
     def fill_weight(self, weight: Tensor, values: Tensor) -> None:
-        write_matrix(weight, layout_of(weight, len(values), self.panel), values.detach())
+        write_matrix(weight, self.layout(weight, len(values)), values.detach())
 
     def embed(
         self, ids: Tensor, weight: Tensor, size: int, residual: Tensor | None = None
     ) -> Tensor:
-        mean, spread, standard = read_rows(weight, layout_of(weight, size, self.panel), ids)
+        mean, spread, standard = read_rows(weight, self.layout(weight, size), ids)
         y = mean + spread * standard
         return y if residual is None else y + residual
 
@@ -56,7 +59,7 @@ class QuantisedKernels(Kernels):
         activation: Activation = None,
         residual: Tensor | None = None,
     ) -> Tensor:
-        layout = layout_of(weight, outputs, self.panel)
+        layout = self.layout(weight, outputs)
         slabs = torch.arange(outputs, device=x.device).split(MOST_AS_FLOATS // layout.inputs + 1)
         y = torch.cat([standard_product(x, *read_rows(weight, layout, rows)) for rows in slabs], 1)
         if bias is not None:

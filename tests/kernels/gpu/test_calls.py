@@ -42,6 +42,14 @@ def test_the_fused_norm_matches_the_reference(gpu, dtype, width, biases):
     assert_close(results(gpu, gpu.device), expected, "The norm differs.", TOLERANCE[dtype])
 
 
+@pytest.mark.parametrize("dtype", TOLERANCE, ids=str)
+@pytest.mark.parametrize(("count", "outputs", "inputs"), [(1, 1, 1), (1, 37, 2500), (5, 37, 48)])
+def test_a_product_is_summed_and_returned_in_float32(gpu, dtype, count, outputs, inputs):
+    x, weight = random(count, inputs).to(dtype), random(outputs, inputs, seed=1).to(dtype)
+    actual = gpu.linear(x.to(gpu.device), weight.to(gpu.device), outputs)
+    assert_close(actual.cpu(), x.double() @ weight.double().T, "The product differs.")
+
+
 @pytest.mark.parametrize("activation", ["gelu", "exact_gelu"])
 def test_a_product_in_16_bits_gets_the_gelu_that_it_asks_for(gpu, activation):
     x, weight = torch.arange(-4, 4, 0.5)[None], torch.eye(16).half()  # an exact product
@@ -124,7 +132,10 @@ def test_auto_is_triton_on_a_gpu_unless_the_self_test_fails(gpu, monkeypatch, ca
     def fail(*_):
         raise RuntimeError("ptxas failed:\nline 1\nline 2")
 
-    cuda, properties = torch.device("cuda"), SimpleNamespace(multi_processor_count=40)
+    cuda, properties = (
+        torch.device("cuda"),
+        SimpleNamespace(multi_processor_count=40, major=7, minor=5),
+    )
     monkeypatch.setattr(torch.cuda, "get_device_properties", lambda _: properties)
     monkeypatch.setattr(loading, "self_test", lambda *_: None)
     assert choose_kernels("auto", cuda).name == "triton"

@@ -5,12 +5,12 @@ import torch
 import torch.nn.functional as F
 
 from nanoinfer import LLM, SamplingParams
-from nanoinfer.batch import Chunk, build_batch
+from nanoinfer.batch import Batch, Chunk, build_batch
 from nanoinfer.kernels.reference import Kernels
 from nanoinfer.models.llama import Llama
 from tests.feedback import assert_close
 from tests.kernels.gpu.cuda_cases import launcher_on
-from tests.kernels.gpu.paged import random
+from tests.kernels.gpu.paged import empty_pools, random
 from tests.tiny_llama import save_tiny_llama
 
 TEXT = [5, 6, 7, 8, 9, 10]
@@ -46,6 +46,25 @@ def test_rope_multiplies_each_pair_as_a_complex_number(gpu, heads, head_dim):
         expected = torch.complex(*x.chunk(2, dim=-1)) * torch.complex(turns[:, :1], turns[:, 1:])
         torch.testing.assert_close(torch.complex(*turned.chunk(2, dim=-1)), expected)
         assert torch.equal(x, before)
+
+
+def test_the_angles_are_right_far_into_a_text(gpu):
+    positions, speeds = torch.tensor([0, 7, 100_000]), random(6).abs()
+    actual = gpu.rope_turns(positions.to(gpu.device), speeds.to(gpu.device), scale=1.5)
+    torch.testing.assert_close(actual.cpu(), Kernels().rope_turns(positions, speeds, scale=1.5))
+
+
+@pytest.mark.parametrize(("kv_heads", "group", "head_dim"), [(1, 1, 2), (2, 3, 12), (2, 4, 64)])
+def test_rope_with_the_write_is_the_two_done_apart(gpu, kv_heads, group, head_dim):
+    def results(kernels, device):
+        pools = empty_pools(3, 3, kv_heads, head_dim, device=device)
+        batch = build_batch([Chunk([0] * 3, 2, [2, 0])], 3, device)
+        q, _ = views(device, 3, kv_heads * group, head_dim)
+        k, v = views(device, 3, kv_heads, head_dim)
+        turns = random(3, 2, head_dim // 2).to(device)
+        return [t.cpu() for t in (kernels.rope_and_write_kv(q, k, v, turns, *pools, batch), *pools)]
+
+    torch.testing.assert_close(results(gpu, gpu.device), results(Kernels(), "cpu"), equal_nan=True)
 
 
 @pytest.mark.parametrize("width", [1, 48, 2500])
@@ -97,8 +116,17 @@ def test_every_norm_but_the_first_is_fused_and_a_group_is_one_launch(gpu, tmp_pa
     launched, cache = [], model.new_kv_cache(2, block_size=4)
     model.backend.kernels.launch = lambda kernel, *_, **__: launched.append(kernel.__name__)
     model.run(build_batch([Chunk(TEXT, 0, [0, 1])], 4, gpu.device), cache)
-    layer = "turn_pairs turn_pairs write_slots paged_attention add_norm swiglu add_norm"
-    assert launched == ["rms_norm", *layer.split() * 2]
+    layer = "rope_and_write paged_attention add_norm swiglu add_norm"
+    assert launched == ["find_turns", "rms_norm", *layer.split() * 2, "matvec"]
+
+
+def test_products_get_16_bits_with_no_cast_and_hidden_states_stay_float32(gpu, tmp_path):
+    folder, given = save_tiny_llama(tmp_path), []
+    model = Llama.from_pretrained(folder, dtype="float16", kernels="triton", device=gpu.device)
+    product = model.backend.kernels.product
+    model.backend.kernels.product = lambda x, *rest: given.append(x.dtype) or product(x, *rest)
+    hidden = model.hidden_states(Batch.of(TEXT, gpu.device), model.new_kv_cache(1, len(TEXT)))
+    assert given[1:] == [torch.float16] * 7 and hidden.dtype == torch.float32
 
 
 @pytest.mark.parametrize("name", ["triton", "cuda"])

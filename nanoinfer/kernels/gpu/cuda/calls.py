@@ -9,15 +9,17 @@ from nanoinfer.batch import Batch
 from nanoinfer.kernels.gpu.calls import TritonKernels
 from nanoinfer.kernels.gpu.cuda.build import load_library
 from nanoinfer.kernels.gpu.cuda.launches import Launcher, unsupported_shape
+from nanoinfer.kernels.reference import Kernels
 
 
 class CudaKernels(TritonKernels):
     """On the CPU, which needs Triton's interpreter too, the same source runs through shim.h."""
 
     name = "cuda"
+    rope_and_write_kv = Kernels.rope_and_write_kv  # in two parts, so that the write is CUDA's
 
-    def __init__(self, device: torch.device) -> None:
-        super().__init__(device)
+    def __init__(self, device: torch.device, dtype: torch.dtype = torch.float32) -> None:
+        super().__init__(device, dtype)
         self.cuda = Launcher(load_library(device), device)
         self.has_warned = False
 

@@ -1,0 +1,49 @@
+"""The Triton kernels, for a model whose matrices are int8 or int4."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from nanoinfer.kernels.gpu.calls import TritonKernels
+from nanoinfer.kernels.gpu.quantised.inputs import scale_inputs
+from nanoinfer.kernels.gpu.quantised.matmul import quantised_matmul
+from nanoinfer.kernels.gpu.quantised.matvec import quantised_matvec
+from nanoinfer.kernels.gpu.tensors import dense, empty
+from nanoinfer.kernels.gpu.tiling import plan_matmul, plan_matvec, whole_row
+from nanoinfer.kernels.quantised.groups import GROUP, count_groups
+from nanoinfer.kernels.quantised.layout import parts_of
+from nanoinfer.kernels.quantised.reference import QuantisedKernels
+
+
+class QuantisedTritonKernels(TritonKernels, QuantisedKernels):
+    """Matrices are made, filled and looked up as in the reference. Only the product differs."""
+
+    planar = True
+
+    def __init__(self, device: torch.device, dtype: torch.dtype, bits: int) -> None:
+        super().__init__(device, dtype)
+        self.bits = bits
+
+    def product(
+        self, x: Tensor, weight: Tensor, outputs: int, dtype: torch.dtype = torch.float32
+    ) -> Tensor:
+        layout, count = self.layout(weight, outputs), len(x)
+        header, codes, scales = parts_of(weight, layout)
+        groups = count_groups(layout.inputs)
+        scaled, offsets = empty(x, count, groups * GROUP, dtype=torch.float16), empty(x, count)
+        inputs = dense("x", x, count, layout.inputs), header, scaled, offsets
+        self.launch(scale_inputs, (count,), *inputs, layout.inputs, **whole_row(groups * GROUP))
+
+        out = empty(x, count, outputs, dtype=dtype)
+        tensors = scaled, offsets, codes, scales, out
+        sizes = {"OUTPUTS": outputs, "GROUPS": groups, "BITS": layout.bits}
+        if count == 1:
+            plan = plan_matvec(groups * GROUP, 1)
+            grid = (math.ceil(outputs / plan["ROWS"]),)
+            self.launch(quantised_matvec, grid, *tensors, **sizes, **plan)
+        else:
+            plan = plan_matmul(count, self.sm)
+            tiles = math.ceil(count / plan["TOKENS"]), math.ceil(outputs / plan["ROWS"])
+            self.launch(quantised_matmul, tiles, *tensors, count, **sizes, **plan)
+        return out
