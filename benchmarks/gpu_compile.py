@@ -51,7 +51,7 @@ def outline(
     """Return a model with no memory, whose kernels are planned for `sm` and go to `launch`."""
     family = QuantisedTritonKernels if quantization else TritonKernels
     kernels: Any = family.__new__(family)  # whose __init__ would look for a GPU
-    kernels.device, kernels.dtype, kernels.bits = NOWHERE, dtype, BITS.get(quantization or "")
+    kernels.device, kernels.bits = NOWHERE, BITS.get(quantization or "")
     kernels.sm, kernels.programs, kernels.launch = sm, 4 * 132, launch  # an H100's programs
     backend = Backend(kernels, dtype, NOWHERE, quantization)
     if name == "gpt2":

@@ -66,7 +66,7 @@ def run_race(batch_sizes: list[int], length: int, device_name: str) -> dict[str,
         for requests in batch_sizes:
             inputs = decode_inputs(requests, length, torch.float16, device)
             expected, actual = (kernels.attention(*inputs) for kernels in runners)
-            agree &= torch.allclose(actual.float(), expected, atol=1e-2)
+            agree &= torch.allclose(actual, expected, atol=1e-2)
             for kernels in runners:
                 work, repeats = partial(kernels.attention, *inputs), 1 if inputs[0].is_cpu else 20
                 milliseconds[kernels.name].append(1000 * device_seconds(work, device, repeats))

@@ -8,8 +8,8 @@ with a norm of that stream. On a GPU, one kernel does the sum and the norm, and 
 A model's `forward` stays as it is. The Linear computes both results, and the norm only collects
 its own, which travels with the stream.
 
-What only a product or SwiGLU reads is stored in the format of the weights, which halves its bytes.
-The residual stream stays float32, and so does the final norm, which gives the hidden states.
+A product in 16 bits would need one more launch to cast its input. So whatever only a product or
+SwiGLU reads is stored in 16 bits at once. The residual stream and the hidden states stay float32.
 """
 
 from typing import Any
@@ -77,18 +77,19 @@ def fuse_norms(model: Any) -> None:
     """Exchange those layers in a GPT or a Llama that has been built, but has no weights yet."""
     if not model.backend.kernels.fuses_norm:
         return
-    blocks = [f"blocks.{i}" for i in range(len(model.blocks))]
-    next_norms = [f"{block}.attention_norm" for block in blocks[1:]] + ["final_norm"]
-    for block, next_norm in zip(blocks, next_norms, strict=True):
-        fuse(model, f"{block}.attention.out", f"{block}.mlp_norm")
-        fuse(model, f"{block}.mlp.down", next_norm)
-        mlp = model.get_submodule(f"{block}.mlp")
-        if hasattr(mlp, "gate_up") and mlp.gate_up.bias is None:
-            mlp.gate_up = NarrowLinear(mlp.gate_up, model.backend)
+    # A user's subclass may put plain torch between the layers, and was promised float32 there.
+    is_ours = type(model).__module__.startswith("nanoinfer.")
+    narrow = model.backend.kernels.dtype = model.backend.dtype if is_ours else torch.float32
+    for i, block in enumerate(model.blocks):
+        is_last = i == len(model.blocks) - 1
+        next_norm = "final_norm" if is_last else f"blocks.{i + 1}.attention_norm"
+        fuse(model, f"blocks.{i}.attention.out", f"blocks.{i}.mlp_norm", narrow)
+        fuse(model, f"blocks.{i}.mlp.down", next_norm, torch.float32 if is_last else narrow)
+        if is_ours and hasattr(block.mlp, "gate_up") and block.mlp.gate_up.bias is None:
+            block.mlp.gate_up = NarrowLinear(block.mlp.gate_up, model.backend)
 
 
-def fuse(model: Any, linear_name: str, norm_name: str) -> None:
-    dtype = torch.float32 if norm_name == "final_norm" else model.backend.dtype
+def fuse(model: Any, linear_name: str, norm_name: str, dtype: torch.dtype) -> None:
     norm = FusedNorm(model.get_submodule(norm_name), dtype)
     linear = FusedLinear(model.get_submodule(linear_name), norm, model.backend)
     model.set_submodule(norm_name, norm)

@@ -2,9 +2,6 @@
 
 No call of a forward pass waits for the GPU or looks inside a tensor, so it can be captured in a
 CUDA graph. It also means that a batch's indices are trusted: only shapes are checked.
-
-A product reads 16 bits and writes 32. Whatever feeds a product stores its result in 16 bits at
-once, so that no launch is spent on a cast.
 """
 
 import math
@@ -39,14 +36,15 @@ STRETCH = 1024  # of a row, for one program of swiglu
 
 
 class TritonKernels(Kernels):
-    """`dtype` is that of the model's matrices. Products of several rows are cuBLAS's."""
+    """A whole layer in Triton, except for products of several rows, which are cuBLAS's."""
 
     name = "triton"
     capturable = True
     fuses_norm = True
+    dtype = torch.float32  # of the results of attention and SwiGLU: models/fusion.py may narrow it
 
-    def __init__(self, device: torch.device, dtype: torch.dtype = torch.float32) -> None:
-        self.device, self.dtype = device, dtype
+    def __init__(self, device: torch.device) -> None:
+        self.device = device
         self.programs = 1  # how many it takes to fill the device; the interpreter runs one by one
         self.sm = 0  # the GPU's generation: 75 is a T4, 80 an A100 and 90 an H100
         if device.type == "cuda":

@@ -24,13 +24,13 @@ def gpu_kernels(
     if bits:
         from nanoinfer.kernels.gpu.quantised.calls import QuantisedTritonKernels
 
-        kernels = QuantisedTritonKernels(device, dtype, bits)
+        kernels = QuantisedTritonKernels(device, bits)
     elif name == "cuda":
         from nanoinfer.kernels.gpu.cuda.calls import CudaKernels
 
-        kernels = CudaKernels(device, dtype)
+        kernels = CudaKernels(device)
     else:
-        kernels = TritonKernels(device, dtype)
+        kernels = TritonKernels(device)
     if device.type == "cuda":
         try:
             self_test(kernels, device, dtype, head_dim)

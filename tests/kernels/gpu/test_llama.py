@@ -120,13 +120,18 @@ def test_every_norm_but_the_first_is_fused_and_a_group_is_one_launch(gpu, tmp_pa
     assert launched == ["find_turns", "rms_norm", *layer.split() * 2, "matvec"]
 
 
-def test_products_get_16_bits_with_no_cast_and_hidden_states_stay_float32(gpu, tmp_path):
+class UsersLlama(Llama):
+    """It might have plain torch between its layers, which expects float32."""
+
+
+@pytest.mark.parametrize(("family", "dtype"), [(Llama, torch.float16), (UsersLlama, torch.float32)])
+def test_our_products_get_16_bits_and_hidden_states_stay_float32(gpu, tmp_path, family, dtype):
     folder, given = save_tiny_llama(tmp_path), []
-    model = Llama.from_pretrained(folder, dtype="float16", kernels="triton", device=gpu.device)
+    model = family.from_pretrained(folder, dtype="float16", kernels="triton", device=gpu.device)
     product = model.backend.kernels.product
     model.backend.kernels.product = lambda x, *rest: given.append(x.dtype) or product(x, *rest)
     hidden = model.hidden_states(Batch.of(TEXT, gpu.device), model.new_kv_cache(1, len(TEXT)))
-    assert given[1:] == [torch.float16] * 7 and hidden.dtype == torch.float32
+    assert given[1:] == [dtype] * 7 and hidden.dtype == torch.float32
 
 
 @pytest.mark.parametrize("name", ["triton", "cuda"])

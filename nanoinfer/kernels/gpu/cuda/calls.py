@@ -18,8 +18,8 @@ class CudaKernels(TritonKernels):
     name = "cuda"
     rope_and_write_kv = Kernels.rope_and_write_kv  # in two parts, so that the write is CUDA's
 
-    def __init__(self, device: torch.device, dtype: torch.dtype = torch.float32) -> None:
-        super().__init__(device, dtype)
+    def __init__(self, device: torch.device) -> None:
+        super().__init__(device)
         self.cuda = Launcher(load_library(device), device)
         self.has_warned = False
 

@@ -21,8 +21,8 @@ class QuantisedTritonKernels(TritonKernels, QuantisedKernels):
 
     planar = True
 
-    def __init__(self, device: torch.device, dtype: torch.dtype, bits: int) -> None:
-        super().__init__(device, dtype)
+    def __init__(self, device: torch.device, bits: int) -> None:
+        super().__init__(device)
         self.bits = bits
 
     def product(
