@@ -20,7 +20,7 @@ from nanoinfer.api.prompts import prompt_text, read_prompt
 from nanoinfer.engine.engine import Engine
 from nanoinfer.engine.group import Group
 from nanoinfer.engine.images import PromptImage
-from nanoinfer.sampling.params import SamplingParams
+from nanoinfer.sampling.params import SamplingParams, params_over
 
 logger = logging.getLogger("nanoinfer")
 
@@ -79,7 +79,7 @@ def checked_job(engine: Engine, prompt: object, params: SamplingParams) -> Job:
 
 def default_params(engine: Engine) -> SamplingParams:
     """Return the settings that the model's makers recommend."""
-    return SamplingParams(**engine.tokenizer.sampling_defaults)
+    return params_over(engine.tokenizer.sampling_defaults)
 
 
 def own_copy(params: object, engine: Engine) -> SamplingParams:

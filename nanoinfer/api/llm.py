@@ -30,7 +30,7 @@ from nanoinfer.engine.setup import Options, make_engine
 from nanoinfer.engine.stats import Stats
 from nanoinfer.engine.step import Observer
 from nanoinfer.models.loading import load_model
-from nanoinfer.sampling.params import SamplingParams
+from nanoinfer.sampling.params import SamplingParams, params_over
 from nanoinfer.text.tokenizer import Tokenizer
 
 AnyObserver = TypeVar("AnyObserver", bound=Observer)
@@ -160,7 +160,7 @@ class LLM:
         for prompt in prompts:
             prompt["mm_processor_kwargs"] = mm_processor_kwargs
         if sampling_params is None:
-            sampling_params = SamplingParams(**chat_defaults(self.engine.tokenizer))
+            sampling_params = params_over(chat_defaults(self.engine.tokenizer))
         return self.generate(prompts, sampling_params, use_tqdm)
 
     def beam_search(

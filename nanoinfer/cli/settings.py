@@ -10,7 +10,7 @@ import nanoinfer
 from nanoinfer.cli.arguments import given
 from nanoinfer.cli.structured import structured_outputs_of
 from nanoinfer.flags import arguments_for
-from nanoinfer.sampling.params import SamplingParams
+from nanoinfer.sampling.params import SamplingParams, params_over
 
 if TYPE_CHECKING:
     from nanoinfer.text.tokenizer import Tokenizer
@@ -31,7 +31,7 @@ def sampling_params(arguments: Namespace, tokenizer: Tokenizer | None) -> Sampli
 
         defaults = chat_defaults(tokenizer)
     flags = given(arguments, [field.name for field in fields(SamplingParams)])
-    return SamplingParams(**defaults | flags, structured_outputs=structured_outputs_of(arguments))
+    return params_over(defaults, **flags, structured_outputs=structured_outputs_of(arguments))
 
 
 def full_prompt(prompt: Any, arguments: Namespace, tokenizer: Tokenizer) -> Any:

@@ -26,7 +26,7 @@ from nanoinfer.cluster.router import Router
 from nanoinfer.engine.engine import Engine
 from nanoinfer.engine.stats import Stats
 from nanoinfer.sampling.noise import noise_key
-from nanoinfer.sampling.params import SamplingParams, num_samples
+from nanoinfer.sampling.params import SamplingParams, num_samples, params_over
 from nanoinfer.text.tokenizer import Tokenizer
 
 Result = TypeVar("Result")
@@ -56,8 +56,8 @@ class Cluster:
         self, prompt: Prompt, params: SamplingParams | None, request_id: str | None
     ) -> OutputStream:
         """Raise for a bad request, or else return once a replica has taken it."""
-        params = params or SamplingParams(**self.tokenizer.sampling_defaults)
-        if params.seed is None:
+        params = params or params_over(self.tokenizer.sampling_defaults)
+        if params.seed in (None, -1):
             params = replace(params, seed=noise_key(self.seed, self.num_arrivals))
         self.num_arrivals += 1
         outputs = self.outputs_of(prompt, params, request_id or uuid.uuid4().hex)

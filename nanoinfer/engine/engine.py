@@ -79,7 +79,7 @@ class Engine:
     ) -> Group:
         """Queue a prompt. It joins the batch as soon as there is room."""
         max_tokens, number = self.check(prompt_ids, params), self.num_arrivals
-        seed = noise_key(self.seed, number) if params.seed is None else params.seed
+        seed = noise_key(self.seed, number) if params.seed in (None, -1) else params.seed
         self.num_arrivals += 1
         group = self.groups[number] = kind(number, prompt_ids, params, max_tokens, seed, images)
         self.scheduler.add(group.start(self.tokenizer))

@@ -26,7 +26,7 @@ class SamplingParams:
 
     n: int = 1
     best_of: int | None = None  # draw this many samples, and return the n likeliest
-    seed: int | None = None
+    seed: int | None = None  # None or -1 is random
 
     temperature: float = 1.0  # 0 is greedy
     top_k: int = 0  # 0 or -1 keeps every token
@@ -121,6 +121,19 @@ class SamplingParams:
                 )
         if self.stop and not self.detokenize:
             raise ValueError("Stop strings are found in the text. Leave detokenize on.")
+
+
+def params_over(defaults: Mapping[str, Any], **given: Any) -> SamplingParams:
+    """Return the `given` settings, with a model's recommended `defaults` for the rest."""
+    used = {name: value for name, value in defaults.items() if name not in given}
+    try:
+        SamplingParams(**used)
+    except ValueError as error:
+        raise ValueError(
+            f"The model's generation_config.json has a setting that cannot be used. {error} "
+            "Correct the file, or give that setting yourself."
+        ) from error
+    return SamplingParams(**used, **given)
 
 
 def num_samples(params: SamplingParams) -> int:

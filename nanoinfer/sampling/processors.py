@@ -1,7 +1,9 @@
 """Which logits processors a request's settings call for."""
 
-from collections.abc import Collection
-from functools import partial
+import inspect
+from collections.abc import Callable, Collection
+from functools import partial, wraps
+from typing import Any
 
 from nanoinfer.sampling.params import LogitsProcessor, SamplingParams
 from nanoinfer.sampling.penalties import add_bias, forbid_early_end, penalise_repeats, penalise_use
@@ -34,4 +36,19 @@ def processors_for(
         processors.append(FollowGrammar(params, tokenizer))  # which sees to min_tokens too
     elif params.min_tokens:
         processors.append(partial(forbid_early_end, params.min_tokens, end_token_ids))
-    return [*processors, *(params.logits_processors or [])]
+    return [*processors, *map(with_three_arguments, params.logits_processors or [])]
+
+
+def with_three_arguments(processor: Callable[..., Any]) -> LogitsProcessor:
+    """Older releases of vLLM also take a processor of (output ids, logits), and so do we."""
+    if accepts(processor, 3) or not accepts(processor, 2):
+        return processor
+    return wraps(processor)(lambda prompt_ids, output_ids, logits: processor(output_ids, logits))
+
+
+def accepts(function: Callable[..., Any], count: int) -> bool:
+    try:
+        inspect.signature(function).bind(*[None] * count)
+    except (TypeError, ValueError):  # a compiled function may have no signature
+        return False
+    return True

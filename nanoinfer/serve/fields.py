@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping
 from reprlib import repr as short
 from typing import Any, NamedTuple
 
-from nanoinfer.sampling.params import SamplingParams
+from nanoinfer.sampling.params import SamplingParams, params_over
 from nanoinfer.sampling.structured import StructuredOutputsParams
 from nanoinfer.validation import flag, one_of, refuse_option
 
@@ -76,7 +76,7 @@ def sampling_params(body: Body, defaults: Body, **own: Any) -> SamplingParams:
         for token, value in object_in(body, "logit_bias").items()
     }
     own |= {"logit_bias": bias or None, "structured_outputs": structured_outputs(body)}
-    return SamplingParams(**{**defaults, **given, **own})
+    return params_over(defaults, **{**given, **own})
 
 
 def structured_outputs(body: Body) -> StructuredOutputsParams | None:

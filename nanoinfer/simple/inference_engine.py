@@ -60,7 +60,7 @@ class InferenceEngine:
         self.temp = real_number("temperature", temp, 0)
         self.top_k = max(0, whole_number("top_k", top_k, -1))  # -1 also means no cut
         self.top_p = real_number("top_p", top_p, 0, 1, above=True)
-        self.seed = None if seed is None else whole_number("seed", seed, None)
+        self.seed = None if seed in (None, -1) else whole_number("seed", seed, None)
 
         self.model, self.tokenizer = load_model(
             model,

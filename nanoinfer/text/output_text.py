@@ -44,6 +44,10 @@ class OutputText:
         self.detokenizer = Detokenizer(tokenizer)
         self.stop, self.include_stop = stop, include_stop
         self.skipped = tokenizer.special_ids if skip_special else frozenset()
+        if stop:  # a special token that a stop string spells out must reach the text, to be found
+            self.skipped -= {
+                i for i in self.skipped if any(tokenizer.decode([i]) in string for string in stop)
+            }
         self.text = ""
         self.finished = False
         self.num_shown = 0

@@ -139,7 +139,7 @@ def test_no_max_tokens_is_as_many_as_fit(answer):
     [
         (lambda prompt, output, logits: 1 / 0, "ZeroDivisionError"),
         (lambda prompt, output, logits: None, "must return a tensor"),
-        (lambda output, logits: logits, "positional arguments"),
+        (lambda logits: logits, "positional argument"),
         (lambda prompt, output, logits: logits.fill_(-math.inf), "forbid every token"),
         (lambda prompt, output, logits: logits * math.nan, "NaN"),
     ],
@@ -189,3 +189,22 @@ def test_a_token_that_the_model_lacks_is_named(answer, settings):
 
 def test_numpy_numbers_are_numbers(answer):
     assert answer(seed=np.int64(3), top_p=np.float32(0.5)) == answer(seed=3, top_p=0.5)
+
+
+def test_a_seed_of_minus_one_is_no_seed(answer):
+    assert answer(seed=-1, ignore_eos=True).token_ids != answer(seed=-1, ignore_eos=True).token_ids
+
+
+def test_a_processor_of_two_arguments_gets_the_output_and_the_logits(answer):
+    def count_up(output_ids, logits):
+        logits[len(output_ids)] = 1e4
+        return logits
+
+    assert answer(logits_processors=[count_up], max_tokens=3).token_ids == [0, 1, 2]
+
+
+@pytest.mark.parametrize(("stop", "text"), [("<|endoftext|>", "ab"), ("b<|endoftext|>c", "a")])
+def test_a_stop_string_may_spell_out_a_special_token(answer, stop, text):
+    script = say([*b"ab", EOS, *b"cd"])
+    result = answer(logits_processors=script, stop=[stop], ignore_eos=True, max_tokens=5)
+    assert (result.text, result.stop_reason) == (text, stop)

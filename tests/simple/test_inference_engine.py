@@ -31,8 +31,9 @@ def test_a_seed_decides_the_text_and_the_block_size_does_not(make):
     assert make(128, 1).generate("Hi") == make(8, 17).generate("Hi") != make(seed=1).generate("Hi")
 
 
-def test_with_no_seed_each_text_is_new(make):
-    engine = make(seed=None)
+@pytest.mark.parametrize("seed", [None, -1])
+def test_with_no_seed_each_text_is_new(make, seed):
+    engine = make(seed=seed)
     assert engine.generate("Hi") != engine.generate("Hi")
 
 
