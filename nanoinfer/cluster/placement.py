@@ -7,6 +7,8 @@ from unittest.mock import patch
 
 import psutil
 
+from nanoinfer.cgroups import cpu_quota
+
 
 def connect(address: str | None, replicas: int) -> Any:
     """Join the Ray at `address`, or start one that only this machine can reach. Return `ray`."""
@@ -41,7 +43,7 @@ def connect(address: str | None, replicas: int) -> Any:
 def num_cores() -> int:
     """Two threads on one core would only share its arithmetic."""
     allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return min(allowed or 1, psutil.cpu_count(logical=False) or allowed or 1)
+    return min(filter(None, [allowed, psutil.cpu_count(logical=False), cpu_quota()]), default=1)
 
 
 def share_of(machines: list[dict[str, float]], replicas: int, use_gpus: bool) -> dict[str, float]:

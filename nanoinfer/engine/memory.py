@@ -2,9 +2,9 @@
 
 import math
 
-import psutil
 import torch
 
+from nanoinfer.cgroups import free_memory
 from nanoinfer.engine.config import EngineConfig
 from nanoinfer.engine.runner import MOST_LOGIT_ROWS
 from nanoinfer.models.model import Model
@@ -34,7 +34,7 @@ def default_num_blocks(
         spare = int(total * gpu_memory_utilization) - (total - free)
         spare -= step_bytes(model, config, num_draft_tokens)
     else:
-        spare = min(psutil.virtual_memory().available // 4, MOST_DEFAULT_BYTES)
+        spare = min(free_memory() // 4, MOST_DEFAULT_BYTES)
     caches = [m.new_kv_cache(1, config.block_size) for m in (model, draft_model) if m is not None]
     affordable = spare // sum(cache.bytes_per_block for cache in caches)
     for_one = math.ceil(config.max_model_len / config.block_size)

@@ -1,9 +1,11 @@
 """Turning `kernels`, `dtype`, `quantization` and `device` into what a model runs on."""
 
 import logging
+import os
 
 import torch
 
+from nanoinfer.cgroups import cpu_quota
 from nanoinfer.kernels.backend import DTYPES, Backend
 from nanoinfer.kernels.cpu.build import BuildError, load_library
 from nanoinfer.kernels.cpu.calls import CpuKernels
@@ -45,8 +47,16 @@ def choose_backend(
         if asked_for:
             raise ValueError("This GPU has no bfloat16. Set dtype to float16, or leave it on auto.")
         storage = torch.float16
+    keep_threads_within_quota()
     chosen = choose_kernels(kernels, place, storage, head_dim, quantization)
     return Backend(chosen, storage, place, quantization)
+
+
+def keep_threads_within_quota() -> None:
+    """torch counts the host's cores. Threads past a container's quota only get it throttled."""
+    quota = cpu_quota()
+    if quota and quota < torch.get_num_threads() and "OMP_NUM_THREADS" not in os.environ:
+        torch.set_num_threads(quota)
 
 
 def lacks_bfloat16(device: torch.device) -> bool:

@@ -3,28 +3,35 @@
 Left to try, the process would grow for minutes, and then be killed without a word.
 """
 
-import sys
 from collections.abc import Callable
-from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
-import psutil
 import torch
 from torch import nn
 
+from nanoinfer.cgroups import free_memory
 from nanoinfer.kernels.backend import Backend
 from nanoinfer.kernels.choosing import unquantised
 from nanoinfer.models.layers import Embedding, Matrix
 
-CONTAINER_LIMITS = ["/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"]
+MOST_LAYERS = 1000  # the largest models have about 130, and even to count the weights takes time
 SAMPLE_ROWS = 192  # a whole number of panels, for every kernel
 
 
 def check_fit(family: Callable[..., nn.Module], config: Any, backend: Backend) -> None:
     """Raise if a model of that config would not fit on the back end's device."""
+    if config.n_layer > MOST_LAYERS:
+        raise ValueError(
+            f"The model's config.json asks for {config.n_layer:,} layers, and nanoinfer takes at "
+            f"most {MOST_LAYERS:,}. Check the file."
+        )
     nowhere = Backend(device=torch.device("meta"), quantization=backend.quantization)
-    outline = family(config, backend=nowhere)  # it has shapes, but takes no memory
+    try:
+        outline = family(config, backend=nowhere)  # it has shapes, but takes no memory
+    except (RuntimeError, TypeError) as error:
+        if "overflow" not in str(error).lower():
+            raise
+        raise ValueError("The model's config.json has a size past 64 bits. Check it.") from error
     needed, free = weight_bytes(outline, nowhere, backend), free_bytes(backend.device)
     if needed > free:
         count = sum(weight.numel() for weight in outline.parameters())
@@ -67,13 +74,7 @@ def free_bytes(device: torch.device) -> int:
     if device.type == "cuda":
         torch.cuda.empty_cache()
         return torch.cuda.mem_get_info(device)[0]
-    memory = psutil.virtual_memory()
-    # A Mac keeps its memory full, and makes room when it is asked to.
-    free = memory.total if sys.platform == "darwin" else memory.available
-    for path in CONTAINER_LIMITS:
-        with suppress(OSError, ValueError):  # there is no such file, or it says "max"
-            free = min(free, int(Path(path).read_text()) - psutil.Process().memory_info().rss)
-    return free
+    return free_memory()
 
 
 def gigabytes(count: float) -> str:

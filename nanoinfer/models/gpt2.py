@@ -12,7 +12,7 @@ from nanoinfer.cache.kv_cache import KVCache
 from nanoinfer.kernels.backend import Backend
 from nanoinfer.models.attention import Attention
 from nanoinfer.models.fusion import fuse_norms
-from nanoinfer.models.gpt2_checkpoint import GPTConfig, read_gpt2
+from nanoinfer.models.gpt2_checkpoint import KNOWN_SETTINGS, GPTConfig, read_gpt2
 from nanoinfer.models.layers import Embedding, LayerNorm, Linear
 from nanoinfer.models.model import Model
 
@@ -55,6 +55,7 @@ class GPT(Model):
     """GPT-2, of any size. model.py has what it shares with other models, such as `logits`."""
 
     config: GPTConfig
+    known_settings = KNOWN_SETTINGS
     read = staticmethod(read_gpt2)
 
     def build(self, config: GPTConfig, backend: Backend) -> None:

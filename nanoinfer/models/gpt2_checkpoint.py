@@ -11,6 +11,7 @@ from torch import Tensor
 from nanoinfer.kernels.reference import Activation
 from nanoinfer.models.checkpoints.checkpoint import Checkpoint
 from nanoinfer.models.checkpoints.renaming import StoredAs, full_name, tie_head
+from nanoinfer.models.known_settings import refuse_other_tasks
 from nanoinfer.validation import one_of, real_number, whole_number
 
 # GPT-2 approximates GELU with a tanh, which goes by three names. nanoGPT computes it exactly.
@@ -66,6 +67,14 @@ SUPPORTED: dict[str, list[object]] = {
     "scale_attn_by_inverse_layer_idx": [False],
     "add_cross_attention": [False],
 }
+KNOWN_SETTINGS = frozenset(
+    [
+        *(field.name for field in fields(GPTConfig)),
+        *SUPPORTED,
+        *["n_ctx", "n_special", "predict_special_tokens", "reorder_and_upcast_attn"],  # no effect
+        *["block_size", "bias"],  # nanoGPT's
+    ]
+)
 OUR_NAMES = {
     "wte": "token_embedding",
     "wpe": "position_embedding",
@@ -118,6 +127,7 @@ def read_config(settings: dict[str, Any]) -> GPTConfig:
                 f"The model's config.json has {name}={settings[name]!r}, but only "
                 f"{supported[0]!r} is supported. Choose a GPT-2 model, such as gpt2."
             )
+    refuse_other_tasks(settings)
     known = {field.name for field in fields(GPTConfig)} & settings.keys()
     return GPTConfig(**{name: settings[name] for name in known})
 

@@ -12,6 +12,7 @@ from nanoinfer.models.checkpoints.files import (
     VOCABULARIES,
     weight_files,
 )
+from nanoinfer.models.checkpoints.unsupported import ADAPTER_CONFIG, refuse_adapter
 
 SHORT_NAMES = {
     "gpt2": "openai-community/gpt2",
@@ -21,7 +22,7 @@ SHORT_NAMES = {
     "distilgpt2": "distilbert/distilgpt2",
 }
 SMALL_FILES = [
-    *["config.json", "generation_config.json"],
+    *["config.json", "generation_config.json", ADAPTER_CONFIG],
     *[*VOCABULARIES, "tokenizer_config.json", "special_tokens_map.json"],
     *["chat_template.json", "chat_template.jinja"],
     *["preprocessor_config.json", "processor_config.json"],
@@ -43,9 +44,12 @@ def local_model(model: str | os.PathLike[str], weights: bool = True) -> Path | N
     name, path = os.fspath(model), Path(os.path.expanduser(model))
     if os.path.exists(path / "config.json" if name in SHORT_NAMES else path):
         return path
-    if name[0] in "./~\\" or ":" in name or name.endswith(TORCH_SUFFIXES):
+    if name[0] in "./~\\" or ":" in name or name.endswith((*TORCH_SUFFIXES, ".gguf")):
         raise ValueError(f"{name} is not a folder or a file. Name the model's folder.")
-    return cached_folder(repository_of(model), weights)
+    # Other libraries cache a model under the name that they were given, which may be the short one.
+    repository = repository_of(model)
+    names = [repository, *(short for short, full in SHORT_NAMES.items() if full == repository)]
+    return next(filter(None, (cached_folder(name, weights) for name in names)), None)
 
 
 def repository_of(model: str | os.PathLike[str]) -> str:
@@ -93,26 +97,20 @@ def has_weights(folder: Path) -> bool:
 
 def download(repository: str, weights: bool = True) -> Path:
     """Fetch the small files, and then the weights in one format: a repository may have several."""
+    from nanoinfer.models.download import fetch  # the hub's client is slow to import
+
     folder = fetch(repository, SMALL_FILES)
+    if not (folder / "config.json").exists() and not (folder / ADAPTER_CONFIG).exists():
+        raise ValueError(
+            f"{repository} has no config.json, so it is not a model in transformers' format. If it "
+            "holds GGUF files, which nanoinfer does not read, name the model they were made from."
+        )
+    refuse_adapter(folder)  # before its base model's weights come
     for name in [SAFETENSORS, PICKLED] if weights else []:
         index = f"{name}.index.json"
         folder = fetch(repository, [index])
         shards = [path.relative_to(folder).as_posix() for path in weight_files(folder, name)]
-        folder = fetch(repository, shards or [name])
+        folder = fetch(repository, shards or [name], show_progress=True)
         if weight_files(folder, name):
             break
     return folder
-
-
-def fetch(repository: str, names: list[str]) -> Path:
-    """Download those of the files that the repository has, with a progress bar."""
-    from huggingface_hub import snapshot_download
-
-    try:  # with config.json, since the hub warns if it has none of the files
-        return Path(snapshot_download(repository, allow_patterns=["config.json", *names]))
-    except Exception as error:  # the hub's, its HTTP library's or the disk's
-        cause = str(error).strip().partition("\n")[0] or type(error).__name__
-        raise ValueError(
-            f"Could not download the model {repository!r} ({cause}). Check your connection and "
-            f"the name, or give a folder. Known names: {', '.join(SHORT_NAMES)}."
-        ) from error

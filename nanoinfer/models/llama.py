@@ -21,7 +21,7 @@ from nanoinfer.models.checkpoints.checkpoint import Checkpoint
 from nanoinfer.models.fusion import fuse_norms
 from nanoinfer.models.layers import Embedding, Linear, RMSNorm
 from nanoinfer.models.llama_checkpoint import read_llama
-from nanoinfer.models.llama_config import MODEL_TYPES, LlamaConfig
+from nanoinfer.models.llama_config import KNOWN_SETTINGS, MODEL_TYPES, LlamaConfig
 from nanoinfer.models.model import Model, NamedTensors
 from nanoinfer.models.rope import rope_frequencies
 from nanoinfer.validation import one_of
@@ -99,6 +99,7 @@ class Llama(Model):
     """A Llama of any size. Without `weights`, it gets random ones."""
 
     config: LlamaConfig
+    known_settings: frozenset[str] | None = KNOWN_SETTINGS
 
     @classmethod
     def read(cls, checkpoint: Checkpoint) -> tuple[LlamaConfig, NamedTensors]:

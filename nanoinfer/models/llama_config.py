@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any
 
+from nanoinfer.models.known_settings import refuse_other_tasks
 from nanoinfer.models.rope import RopeConfig
 from nanoinfer.validation import flag, real_number, whole_number
 
@@ -78,6 +79,15 @@ ROPE_NEEDS = {
     "llama3": ["factor", "low_freq_factor", "high_freq_factor"],
     "yarn": ["factor"],
 }
+KNOWN_SETTINGS = frozenset(
+    [
+        *SIZES.values(),
+        *SUPPORTED,
+        *["rms_norm_eps", "tie_word_embeddings", "attention_bias", "mlp_bias"],
+        *["rope_theta", "rope_parameters", "rope_scaling", "original_max_position_embeddings"],
+        *["layer_types", "sliding_window", "max_window_layers"],
+    ]
+)
 
 
 def read_config(settings: Mapping[str, Any]) -> LlamaConfig:
@@ -86,6 +96,7 @@ def read_config(settings: Mapping[str, Any]) -> LlamaConfig:
     defaults: dict[str, Any] = MODEL_TYPES.get(family, MODEL_TYPES["llama"])
     settings = defaults | without_nulls(settings)
     check_supported(settings)
+    refuse_other_tasks(settings)
     sizes = {ours: settings.get(theirs) for ours, theirs in SIZES.items()}
     heads = whole_number("num_attention_heads", sizes["n_head"], 1)
     width = whole_number("hidden_size", sizes["n_embd"], 1)

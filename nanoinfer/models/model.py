@@ -20,6 +20,7 @@ from nanoinfer.kernels.choosing import check_options, choose_backend
 from nanoinfer.models.checkpoints.checkpoint import Checkpoint
 from nanoinfer.models.checkpoints.opening import open_checkpoint
 from nanoinfer.models.fit import check_fit
+from nanoinfer.models.known_settings import warn_of_unknown_settings
 from nanoinfer.models.layers import Embedding
 from nanoinfer.models.replay import Replay
 from nanoinfer.models.weights import load_weights, random_weights
@@ -36,6 +37,7 @@ class Model(nn.Module):
 
     head: Embedding
     settings: Mapping[str, Any] = {}  # the config of its checkpoint, as that was saved
+    known_settings: frozenset[str] | None = None  # those that it reads; others get a warning
 
     def __init__(
         self, config: Any, *, backend: Backend | None = None, weights: NamedTensors | None = None
@@ -114,6 +116,8 @@ class Model(nn.Module):
             kernels, dtype, device, checkpoint.dtype, config.head_dim, quantization
         )
         check_fit(cls, config, backend)
+        if cls.known_settings is not None:
+            warn_of_unknown_settings(checkpoint.config, cls.known_settings)
         model = cls(config, backend=backend, weights=None if checkpoint.is_dummy else weights)
         model.settings = checkpoint.config
         return model

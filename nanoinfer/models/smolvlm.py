@@ -27,6 +27,7 @@ class SmolVLM(Llama):
     """A SmolVLM of any size. Without `weights`, it gets random ones."""
 
     config: SmolVLMConfig
+    known_settings = None  # its config is in sections, which smolvlm_config.py checks
 
     @classmethod
     def read(cls, checkpoint: Checkpoint) -> tuple[SmolVLMConfig, NamedTensors]:

@@ -79,8 +79,10 @@ def check_same_job(job_path: Path, job: dict[str, Any]) -> None:
             f"Cannot resume: {job_path}, which names the job, is missing. {START_OVER}"
         )
     stored = read_json_object(job_path)
-    if (stored.get("format"), stored.get("version")) != (FORMAT, VERSION) or "job" not in stored:
+    if (stored.get("format"), stored.get("version")) != (FORMAT, VERSION):
         raise ValueError(f"Cannot resume: this nanoinfer cannot read {job_path}. Upgrade it.")
+    if not isinstance(stored.get("job"), dict):
+        raise ValueError(f"Cannot resume: {job_path} is damaged, and names no job. {START_OVER}")
     before, now = stored["job"], json.loads(json.dumps(job))
     if now["input"] is None or before.get("input") is None:
         raise ValueError(f"Cannot resume: prompts from a pipe cannot be compared. {START_OVER}")

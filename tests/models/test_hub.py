@@ -1,15 +1,19 @@
 """What is downloaded, and when. A folder stands in for the hub: no test here uses the network."""
 
+import errno
+import io
 import json
 import shutil
 from fnmatch import fnmatch
+from unittest.mock import Mock
 
+import httpx
 import huggingface_hub
 import pytest
 import torch
 
 from nanoinfer import LLM
-from nanoinfer.models import hub
+from nanoinfer.models import download, hub
 from tests.tiny import save_tiny_model, tiny_weights
 from tests.tiny_llama import save_tiny_llama
 
@@ -25,6 +29,7 @@ class FakeHub:
             [],
             huggingface_hub.snapshot_download,
         )
+        self.bars = []
         self.cache = root / "cache" / "models--some--model"
         self.snapshot = self.cache / "snapshots" / COMMIT
 
@@ -44,7 +49,8 @@ class FakeHub:
         listing = json.dumps({"format_version": 1, "files": files})
         (self.cache / "trees" / f"{COMMIT}.json").write_text(listing)
 
-    def snapshot_download(self, repository, allow_patterns, local_files_only=False):
+    def snapshot_download(self, repository, allow_patterns, tqdm_class, local_files_only=False):
+        self.bars += [tqdm_class] * (tqdm_class is not download.NoBar)
         if not local_files_only:
             self.fill_cache(allow_patterns)
             self.write_list_of_files()
@@ -127,3 +133,42 @@ def test_a_failed_download_says_what_to_do(monkeypatch):
     monkeypatch.setattr("huggingface_hub.snapshot_download", fail)
     with pytest.raises(ValueError, match=r"'nobody/nothing' \(no route\). Check your connection"):
         hub.download("nobody/nothing")
+
+
+def test_a_gated_model_and_a_full_disk_each_get_their_own_advice(monkeypatch):
+    response = httpx.Response(401, request=httpx.Request("GET", "https://example.invalid"))
+    for error, advice in (
+        (huggingface_hub.errors.GatedRepoError("401", response=response), "licence.*auth login"),
+        (OSError(errno.ENOSPC, "No space left on device"), "No space left.*HF_HOME"),
+    ):
+        monkeypatch.setattr("huggingface_hub.snapshot_download", Mock(side_effect=error))
+        with pytest.raises(ValueError, match=advice):
+            hub.download("some/model")
+
+
+@pytest.mark.parametrize("name", ["distilgpt2", "distilbert/distilgpt2"])
+def test_a_model_cached_under_its_short_name_is_found(fake, name):
+    save_tiny_model(fake.remote)
+    fake.fill_cache(["*"])
+    home = fake.cache.rename(fake.cache.with_name("models--distilgpt2"))
+    assert hub.local_model(name) == home / "snapshots" / COMMIT
+
+
+def test_the_first_run_shows_one_bar_which_counts_bytes(fake):
+    save_tiny_model(fake.remote)
+    LLM("some/model")
+    (bar,), screen = fake.bars, io.StringIO()
+    for name in "huggingface_hub.snapshot_download", "huggingface_hub.snapshot_download.transfer":
+        with bar(name=name, desc="theirs", total=9, unit="B", file=screen, disable=False) as shown:
+            shown.refresh()
+    list(bar(range(3), desc="Fetching 3 files", file=screen))
+    assert "Downloading the weights" in screen.getvalue()
+    assert "theirs" not in screen.getvalue() and "Fetching" not in screen.getvalue()
+
+
+@pytest.mark.parametrize(("name", "cause"), [("q4.gguf", "GGUF"), ("adapter_config.json", "LoRA")])
+def test_a_repository_of_something_else_says_what_it_is(fake, name, cause):
+    fake.remote.mkdir()
+    (fake.remote / name).write_text("{}")
+    with pytest.raises(ValueError, match=cause):
+        LLM("some/model")

@@ -20,6 +20,7 @@ from nanoinfer import GPT, LLM, InferenceEngine
 from nanoinfer.batch import Batch
 from nanoinfer.models import loading
 from nanoinfer.models.checkpoints import torch_file
+from nanoinfer.models.checkpoints.training_folder import choose_epoch
 from nanoinfer.models.loading import load_model
 from tests.tiny import save_tiny_model
 
@@ -208,6 +209,15 @@ def test_the_latest_epoch_is_the_highest_number_that_was_saved_in_full(run, capl
 @pytest.mark.parametrize("epoch, seed", [(9, 0), ("9", 0), (2, 2), ("epoch_002", 2), ("best", 3)])
 def test_an_epoch_is_chosen_by_number_or_by_name(run, epoch, seed):
     assert is_loaded_as(run, new_model(seed), epoch=epoch)
+
+
+@pytest.mark.parametrize("pattern", ["fsdp2_epoch_{}", "run7-epoch={}-step=2", "v2_step_{}"])
+def test_other_numbers_in_an_epochs_name_are_not_taken_for_its_own(tmp_path, pattern):
+    for epoch in 1, 2, 10:
+        (tmp_path / pattern.format(epoch)).mkdir()
+        (tmp_path / pattern.format(epoch) / ".metadata").touch()
+    for epoch, expected in (1, 1), (2, 2), (10, 10), (None, 10):
+        assert choose_epoch(tmp_path, epoch).name == pattern.format(expected)
 
 
 def test_an_epochs_own_folder_can_be_named(run):

@@ -8,7 +8,7 @@ import time
 import pytest
 
 from nanoinfer.cli.main import main
-from nanoinfer.offline.results_file import only_writer
+from nanoinfer.offline.results_file import check_same_job, only_writer
 from tests.tiny import save_tiny_model, tiny_weights
 
 
@@ -110,6 +110,14 @@ def test_a_job_of_version_1_is_resumed(job, tmp_path):
     (tmp_path / "out.jsonl").write_text('{"index": 0, "text": "old", "nanoinfer_format": 1}\n')
     first, *rest = job("--resume")
     assert first["text"] == "old" and rest == whole[1:]
+
+
+@pytest.mark.parametrize("description", ["[]", "7", "null"])
+def test_a_damaged_description_is_named(tmp_path, description):
+    path = tmp_path / "results.jsonl.job.json"
+    path.write_text(f'{{"format": "nanoinfer-job", "version": 1, "job": {description}}}')
+    with pytest.raises(ValueError, match=r"results\.jsonl\.job\.json is damaged"):
+        check_same_job(path, {"input": "abc"})
 
 
 def test_a_damaged_line_is_named_and_left_alone(job, tmp_path):

@@ -24,6 +24,7 @@ from nanoinfer.models.checkpoints.surroundings import find_config, find_tokenize
 from nanoinfer.models.checkpoints.torch_file import TorchFile
 from nanoinfer.models.checkpoints.training_folder import choose_epoch, epochs_in, parts_of
 from nanoinfer.models.checkpoints.training_state import State, ema_weights, model_weights
+from nanoinfer.models.checkpoints.unsupported import refuse_adapter, refuse_gguf
 from nanoinfer.models.hub import find_model
 from nanoinfer.validation import flag, one_of, whole_number
 
@@ -40,6 +41,8 @@ def open_checkpoint(
     """Return the checkpoint of that name, folder or file. No weight is read yet."""
     check_choices(load_format, epoch, use_ema)
     path = find_model(model, weights=load_format != "dummy")
+    refuse_adapter(path)
+    refuse_gguf(path)
     if load_format == "dummy":
         folders = folders_around(path)
         return Checkpoint(find_config(folders), None, find_tokenizer(folders) or folders[0])

@@ -18,11 +18,13 @@ MOST_MAPPED_BYTES = 32 * 2**20
 
 
 class TorchFile:
-    """The file is mapped, not read: an optimizer's state, twice the model's size, costs nothing."""
+    """The file is mapped, not read: an optimizer's state takes no memory, whatever its size."""
 
     def __init__(self, path: Path) -> None:
-        self.path, self.can_map = path, zipfile.is_zipfile(path)  # torch before 1.6 wrote no zip
         try:
+            self.path, self.can_map = path, zipfile.is_zipfile(path)  # before 1.6, it was no zip
+            if self.can_map:
+                check_sums(path)
             self.others = get_unsafe_globals_in_checkpoint(path) if self.can_map else []
         except Exception as error:  # a damaged pickle can fail in any way
             raise damaged(path, error) from error
@@ -55,6 +57,14 @@ class TorchFile:
             self.load()
         self.bytes_read += self.leaves[key].nbytes
         return self.leaves[key]
+
+
+def check_sums(path: Path) -> None:
+    """torch.load looks at no checksum, so a flipped bit would load as a wrong weight."""
+    with zipfile.ZipFile(path) as archive:
+        has_sums = any(entry.CRC for entry in archive.infolist())  # torch can be told to write none
+        if has_sums and (name := archive.testzip()):
+            raise ValueError(f"{name} does not match its checksum")
 
 
 def leaves_of(saved: object, key: Key = ()) -> Iterator[tuple[Key, Any]]:

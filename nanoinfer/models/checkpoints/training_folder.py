@@ -36,6 +36,13 @@ def numbers_in(epoch: Path) -> list[int]:
     return [int(number) for number in re.findall(r"[0-9]+", epoch.name)]
 
 
+def epoch_number(folder: Path) -> str | None:
+    """Return the number after "epoch" in a name, as in epoch_3_step_500, or else its last one."""
+    labelled = re.findall(r"epoch[^a-z0-9]?([0-9]+)", folder.name.lower())
+    numbers = labelled or numbers_in(folder)
+    return number(numbers[-1]) if numbers else None
+
+
 def choose_epoch(run: Path, epoch: int | str | None) -> Path:
     """Return the epoch of that name or number, or else the latest that was saved in full."""
     epochs = epochs_in(run)
@@ -44,7 +51,7 @@ def choose_epoch(run: Path, epoch: int | str | None) -> Path:
         matches = [folder for folder in finished if numbers_in(folder) or len(finished) == 1]
     else:
         matches = [folder for folder in epochs if folder.name == str(epoch)] or [
-            folder for folder in epochs if list(map(str, numbers_in(folder)[:1])) == [number(epoch)]
+            folder for folder in epochs if epoch_number(folder) == number(epoch)
         ]
     if not (chosen := [folder for folder in matches if folder in finished]):
         wanted = "numbered epoch" if epoch is None else f"epoch {epoch!r}"
