@@ -71,7 +71,7 @@ def compile_case(case: str) -> list[dict[str, Any]]:
     compiled = {}
 
     def launch(kernel: Any, grid: tuple[int, ...], *arguments: Any, **constants: Any) -> None:
-        binary = kernel.warmup(*arguments, grid=grid, **constants, enable_fp_fusion=True)
+        binary = kernel.warmup(*arguments, grid=grid, **constants)
         if binary.hash not in compiled:
             compiled[binary.hash] = describe(binary) | {"may_start_early": waits_for_inputs(kernel)}
 

@@ -35,7 +35,8 @@ class Runner:
 
     @torch.inference_mode()
     def logits_of(self, plan: Plan, batch: Batch) -> Tensor:
-        if len(batch.logit_rows) > MOST_LOGIT_ROWS:
+        """Long prompts are scored here, unless the model has a `run` of its own."""
+        if len(batch.logit_rows) > MOST_LOGIT_ROWS and type(self.model).run is Model.run:
             hidden = self.score_prompts(plan, self.model.hidden_states(batch, self.kv_cache))
             logits = self.model.logits(hidden)
         else:

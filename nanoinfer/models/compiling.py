@@ -14,7 +14,12 @@ def compile_decode_step(model: Model) -> None:
             "compile_decode fuses torch's operations, and the cpu kernels use none. "
             "Leave it off, or choose other kernels."
         )
-    for name in "write_kv", "attention", "launch":  # our own kernels are best left as they are
+    for name in (
+        "write_kv",
+        "attention",
+        "product",
+        "launch",
+    ):  # our own kernels are best left as they are
         if hasattr(kernels, name):
             setattr(kernels, name, torch.compiler.disable(getattr(kernels, name)))
     model.replay.compiled = torch.compile(model, dynamic=True)

@@ -73,19 +73,22 @@ class NarrowLinear(Linear):
         return y if residual is None else y + residual
 
 
-def fuse_norms(model: Any) -> None:
-    """Exchange those layers in a GPT or a Llama that has been built, but has no weights yet."""
+def fuse_norms(model: Any, narrow: bool = False) -> None:
+    """Exchange those layers in a GPT or a Llama that has been built, but has no weights yet.
+
+    `narrow` allows 16 bits between the layers. It is not for a subclass, which may have plain
+    torch there that expects float32.
+    """
     if not model.backend.kernels.fuses_norm:
         return
-    # A user's subclass may put plain torch between the layers, and was promised float32 there.
-    is_ours = type(model).__module__.startswith("nanoinfer.")
-    narrow = model.backend.kernels.dtype = model.backend.dtype if is_ours else torch.float32
+    dtype = model.backend.dtype if narrow else torch.float32
+    model.backend.kernels.dtype = dtype
     for i, block in enumerate(model.blocks):
         is_last = i == len(model.blocks) - 1
         next_norm = "final_norm" if is_last else f"blocks.{i + 1}.attention_norm"
-        fuse(model, f"blocks.{i}.attention.out", f"blocks.{i}.mlp_norm", narrow)
-        fuse(model, f"blocks.{i}.mlp.down", next_norm, torch.float32 if is_last else narrow)
-        if is_ours and hasattr(block.mlp, "gate_up") and block.mlp.gate_up.bias is None:
+        fuse(model, f"blocks.{i}.attention.out", f"blocks.{i}.mlp_norm", dtype)
+        fuse(model, f"blocks.{i}.mlp.down", next_norm, torch.float32 if is_last else dtype)
+        if narrow and hasattr(block.mlp, "gate_up") and block.mlp.gate_up.bias is None:
             block.mlp.gate_up = NarrowLinear(block.mlp.gate_up, model.backend)
 
 

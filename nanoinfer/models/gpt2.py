@@ -66,7 +66,7 @@ class GPT(Model):
         self.head = self.token_embedding
         if not config.tie_word_embeddings:
             self.head = Embedding(config.vocab_size, config.n_embd, backend)
-        fuse_norms(self)  # only for speed, and only on a GPU
+        fuse_norms(self, narrow=type(self) is GPT)  # only for speed, and only on a GPU
 
     def forward(self, batch: Batch, kv_cache: KVCache | None = None) -> Tensor:
         """Return the hidden state of each token in the batch, as [tokens, n_embd].

@@ -116,7 +116,7 @@ class Llama(Model):
         self.head = self.token_embedding
         if not config.tie_word_embeddings:
             self.head = Embedding(config.vocab_size, config.n_embd, backend)
-        fuse_norms(self)  # only for speed, and only on a GPU
+        fuse_norms(self, narrow=type(self) is Llama)  # only for speed, and only on a GPU
 
     def embed(self, batch: Batch) -> Tensor:
         """Return the vector that each token starts as. It says nothing of the token's position."""

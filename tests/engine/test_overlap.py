@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from nanoinfer import GPT, LLM, InferenceEngine, SamplingParams, Trace
+from nanoinfer import GPT, LLM, InferenceEngine, SamplingParams, Trace, register_model
 from nanoinfer.batch import Chunk, build_batch
 from nanoinfer.bench.sweeps import logprob_error
 from nanoinfer.engine import flight
@@ -140,6 +140,17 @@ def test_a_prompt_is_scored_in_pieces_with_the_same_result(
     monkeypatch.setattr(model, "logits", lambda x: rows.append(len(x)) or GPT.logits(model, x))
     assert results(llm) == expected
     assert rows[:7] == [5, 5, 5, 5, 5, 5, 3], "30 rows to score, and then 3 to sample from"
+
+
+def test_a_model_with_a_run_of_its_own_scores_a_long_prompt_with_it(tiny_model, monkeypatch):
+    class Undecided(GPT):
+        def run(self, batch, kv_cache):
+            return torch.zeros_like(super().run(batch, kv_cache))
+
+    monkeypatch.setattr("nanoinfer.engine.runner.MOST_LOGIT_ROWS", 2)
+    with register_model("gpt2", Undecided):
+        (output,) = LLM(tiny_model).generate("Hello", lasting(1, prompt_logprobs=0))
+    assert output.prompt_logprobs[1][ord("e")].logprob == pytest.approx(-math.log(257))
 
 
 def test_a_batch_is_uploaded_in_one_copy(monkeypatch):

@@ -63,10 +63,11 @@ class TritonKernels(Kernels):
 
     def launch(self, kernel: Any, grid: tuple[int, ...], *arguments: Any, **constants: Any) -> None:
         """Queue a kernel on torch's current stream, on the GPU that holds its first argument."""
-        early = self.sm >= 90 and waits_for_inputs(kernel)  # see dependent_launch.py
+        constants.setdefault("enable_fp_fusion", True)  # multiply-adds
+        early = self.sm >= 90 and not INTERPRETING and waits_for_inputs(kernel)
         quiet = np.errstate(all="ignore")  # or the interpreter warns of overflow in masked lanes
         with torch.cuda.device_of(arguments[0]), quiet:
-            kernel[grid](*arguments, **constants, enable_fp_fusion=True, launch_pdl=early)
+            kernel[grid](*arguments, **constants, launch_pdl=early)  # see dependent_launch.py
 
     def product(
         self, x: Tensor, weight: Tensor, outputs: int, dtype: torch.dtype = torch.float32
@@ -75,15 +76,11 @@ class TritonKernels(Kernels):
         count, inputs = x.shape
         check_shape("weight", weight, (outputs, inputs))
         if count == 1:
-            out, plan = (
-                empty(x, 1, outputs, dtype=dtype),
-                plan_matvec(inputs, weight.element_size()),
-            )
-            grid, tensors = (
-                (math.ceil(outputs / plan["ROWS"]),),
-                (x.contiguous(), weight.contiguous()),
-            )
-            self.launch(matvec, grid, *tensors, out, outputs, inputs, **plan)
+            out = empty(x, 1, outputs, dtype=dtype)
+            plan = plan_matvec(inputs, weight.element_size())
+            grid = (math.ceil(outputs / plan["ROWS"]),)
+            tensors = x.contiguous(), weight.contiguous(), out
+            self.launch(matvec, grid, *tensors, OUTPUTS=outputs, INPUTS=inputs, **plan)
             return out
         x = x.to(weight.dtype)
         if x.is_cpu:  # in the interpreter. Only cuBLAS has `out_dtype`.

@@ -29,13 +29,11 @@ def rope_and_write(
     token, kv_head = tl.program_id(0).to(tl.int64), tl.program_id(1).to(tl.int64)
     slot = tl.load(slot_mapping + token)
     block, offset = slot // BLOCK_SIZE, slot % BLOCK_SIZE
-    members, pairs = tl.arange(0, ROWS)[:, None], tl.arange(0, COLUMNS)[None, :]
-    heads, dims = kv_head * GROUP + members, tl.arange(0, 2 * COLUMNS)
-    is_pair, is_query, in_head = (
-        pairs < PAIRS,
-        (members < GROUP) & (pairs < PAIRS),
-        dims < 2 * PAIRS,
-    )
+    members = tl.arange(0, ROWS)[:, None]  # of the group
+    heads = kv_head * GROUP + members
+    pairs, dims = tl.arange(0, COLUMNS)[None, :], tl.arange(0, 2 * COLUMNS)
+    is_pair, in_head = pairs < PAIRS, dims < 2 * PAIRS
+    is_query = (members < GROUP) & is_pair
     turns += token * 2 * PAIRS
 
     # All the loads come before the first store, so that they are on their way together.

@@ -9,6 +9,7 @@ from nanoinfer.bench.quality import kl_divergence
 from nanoinfer.kernels.choosing import choose_kernels
 from nanoinfer.kernels.gpu.self_test import self_test
 from nanoinfer.kernels.quantised.reference import QuantisedKernels
+from nanoinfer.models.compiling import compile_decode_step
 from nanoinfer.models.llama import Llama
 from tests.feedback import assert_close
 from tests.kernels.gpu.paged import random
@@ -80,6 +81,19 @@ def test_the_engine_decodes_with_quantised_weights(gpu, tmp_path):
 
     folder = save_tiny_llama(tmp_path, num_hidden_layers=1)
     assert tokens(kernels="triton", device=gpu.device) == tokens(kernels="reference", device="cpu")
+
+
+@pytest.mark.toolchain
+@torch.compiler.set_stance(force_backend="aot_eager")
+def test_a_compiled_step_goes_round_the_quantised_products(gpu, tmp_path):
+    folder = save_tiny_llama(tmp_path, num_hidden_layers=1)
+    model = Llama.from_pretrained(folder, kernels="triton", device=gpu.device, quantization="int8")
+    model.replay.enabled = False
+    batch, cache = Batch.of([5], gpu.device), model.new_kv_cache(1, 1)
+    expected = model.run(batch, cache).cpu()
+    torch._dynamo.reset()
+    compile_decode_step(model)
+    assert_close(model.run(batch, cache).cpu(), expected, "The logits differ.")
 
 
 def test_the_self_test_tries_the_quantised_products(gpu):

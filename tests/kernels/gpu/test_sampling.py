@@ -61,9 +61,14 @@ def test_a_real_vocabulary_gets_the_same_tokens(gpu):
 
 
 def test_top_p_is_a_share_of_what_top_k_has_left_even_among_ties(gpu):
-    """Top-k leaves 3 of the 8 equal tokens. A half of those is 2 tokens, and a half of all is 4."""
-    draws = [Draw(0, 3, key, 1.0, 0.5, 0.0) for key in range(20)]
-    assert set(gpu.sample(torch.zeros(1, 8, device=gpu.device), draws)) == {0, 1}
+    """Top-k leaves 4 of the 64 equal tokens, and a half of those is exactly 2."""
+    draws = [Draw(0, 4, key, 1.0, 0.5, 0.0) for key in range(12)]
+    assert set(gpu.sample(torch.zeros(1, 64, device=gpu.device), draws)) == {0, 1}
+
+
+def test_the_lowest_finite_logits_still_give_a_token(gpu):
+    logits = torch.full((1, 8), torch.finfo(torch.float32).min)
+    check(gpu, logits, [Draw(0, 0, 1, temperature, 1.0, 0.0) for temperature in (0.0, 1.0)])
 
 
 def test_the_noise_is_precise_enough_for_a_close_race(gpu):

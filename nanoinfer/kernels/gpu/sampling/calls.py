@@ -34,13 +34,16 @@ def sample_on_device(launch: Callable[..., None], logits: Tensor, draws: Sequenc
     logits = logits if logits.stride(1) == 1 else logits.contiguous()
     settings = np.array([settings_of(draw, vocab_size) for draw in draws], dtype=np.float64)
     count = math.ceil(vocab_size / TILE)
-    tiles = empty(logits, len(draws), 4, count)
+    results = empty(logits, len(draws), count, 4)
 
-    inputs = logits, logits.stride(0), to_device(settings, logits.device), tiles
+    inputs = logits, logits.stride(0), to_device(settings, logits.device), results
     sizes = {"VOCAB": vocab_size, "TILE": TILE}
     launch(race_tiles, (len(draws), count), *inputs, **sizes)
     sizes |= {"TILES": power_of_two(count), "STEP": min(STEP, power_of_two(vocab_size))}
-    launch(choose_tokens, (len(draws),), *inputs, token_ids, **sizes, num_warps=32)
+    # All threads must leave a loop together, but a multiply-add in a sum would give them totals
+    # that differ in the last bit.
+    options = {"num_warps": 32, "enable_fp_fusion": False}
+    launch(choose_tokens, (len(draws),), *inputs, token_ids, **sizes, **options)
     return token_ids
 
 

@@ -17,7 +17,18 @@ import triton
 import triton.language as tl
 
 from nanoinfer.kernels.gpu.sampling.noise import gumbel_noise
-from nanoinfer.kernels.gpu.sampling.race import SETTINGS, read_draw
+from nanoinfer.kernels.gpu.sampling.race import (
+    BEST,
+    DRAW_SIZE,
+    MIN_P,
+    RESULT_SIZE,
+    TOP,
+    TOP_K,
+    TOP_P,
+    TOTAL,
+    WINNER,
+    read_draw,
+)
 
 NEGLIGIBLE = tl.constexpr(-32.0)  # a million such scores have a probability of 1e-8 together
 
@@ -58,39 +69,44 @@ def race_ahead(
 @triton.jit
 def weigh_top_k(row, top, temperature, top_k, VOCAB: tl.constexpr, STEP: tl.constexpr):
     """Return the sum of exp(score) over the best `top_k` tokens, by bisection on the last score."""
-    low, high, score, count, total = NEGLIGIBLE, 0.0, 0.0, 0, 0.0
-    while (count != top_k) & (high - low > 1e-5):
-        score = (low + high) / 2
-        bar = top + score * temperature
-        count, total = weigh_ahead(row, top, temperature, bar, VOCAB, VOCAB, STEP)
-        low, high = tl.where(count > top_k, score, low), tl.where(count > top_k, high, score)
-    return total + (top_k - count) * tl.exp(score)  # any too many or too few are tied at `score`
+    low, high = NEGLIGIBLE, 0.0
+    count, total = 0, 0.0  # of the tokens from `high` up, which are never more than top_k
+    while (count < top_k) & (high - low > 1e-5):
+        middle = (low + high) / 2
+        bar = top + middle * temperature
+        new_count, new_total = weigh_ahead(row, top, temperature, bar, VOCAB, VOCAB, STEP)
+        if new_count > top_k:
+            low = middle
+        else:
+            high, count, total = middle, new_count, new_total
+    return total + (top_k - count) * tl.exp(high)  # any that are missing are tied at `high`
 
 
 @triton.jit
 def choose_tokens(
-    logits, row_stride, draws, tiles, token_ids,
+    logits, row_stride, draws, results, token_ids,
     VOCAB: tl.constexpr, TILE: tl.constexpr, TILES: tl.constexpr, STEP: tl.constexpr,
 ):  # fmt: skip
     row, greedy, temperature, key_high, key_low = read_draw(logits, row_stride, draws)
-    cuts = draws + tl.program_id(0) * SETTINGS + 4
-    top_k = tl.load(cuts).to(tl.int32)
-    top_p, min_p = tl.load(cuts + 1).to(tl.float32), tl.load(cuts + 2).to(tl.float32)
+    draw = draws + tl.program_id(0) * DRAW_SIZE
+    top_k = tl.load(draw + TOP_K).to(tl.int32)
+    top_p, min_p = tl.load(draw + TOP_P).to(tl.float32), tl.load(draw + MIN_P).to(tl.float32)
 
     # Round 1 has been run in each tile. Measure all the tiles from the top of the whole row.
-    count, numbers = tl.cdiv(VOCAB, TILE), tl.arange(0, TILES)
-    tiles += tl.program_id(0) * 4 * count
-    tops = tl.load(tiles + numbers, numbers < count, float("-inf"))
-    totals = tl.load(tiles + count + numbers, numbers < count, 0.0)
-    bests = tl.load(tiles + 2 * count + numbers, numbers < count, float("-inf"))
+    tiles, count = tl.arange(0, TILES), tl.cdiv(VOCAB, TILE)
+    results += tl.program_id(0) * count * RESULT_SIZE
+    tops = tl.load(results + tiles * RESULT_SIZE + TOP, tiles < count, float("-inf"))
+    totals = tl.load(results + tiles * RESULT_SIZE + TOTAL, tiles < count, 0.0)
+    bests = tl.load(results + tiles * RESULT_SIZE + BEST, tiles < count, float("-inf"))
     top = tl.max(tops, axis=0)
     shifts = (tops - top) / temperature
-    total, tile = tl.sum(totals * tl.exp(shifts), axis=0), tl.argmax(bests + shifts, axis=0)
+    total = tl.sum(totals * tl.exp(shifts), axis=0)
     has_distribution = (top < float("inf")) & (total > 0)
 
     winner = -1
     if has_distribution:
-        winner = tile * TILE + tl.load(tiles + 3 * count + tile).to(tl.int32)
+        tile = tl.argmax(bests + shifts, axis=0)
+        winner = tile * TILE + tl.load(results + tile * RESULT_SIZE + WINNER).to(tl.int32)
     in_doubt = has_distribution & ~greedy & ((top_k < VOCAB) | (top_p < 1) | (min_p > 0))
     if in_doubt & (top_k < VOCAB) & (top_p < 1):  # top-p is a share of what top-k has left
         total = weigh_top_k(row, top, temperature, top_k, VOCAB, STEP)
