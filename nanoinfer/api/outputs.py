@@ -54,7 +54,7 @@ def request_output(request_id: str, prompt: str | None, group: Group) -> Request
     """Return a group's result so far, which later steps will not change."""
     params, requests, first = group.params, group.requests, group.requests[0]
     if len(requests) > params.n:
-        ranked = sorted(requests, key=lambda r: (r.finish_reason == "error", -total_logprob(r)))
+        ranked = sorted(requests, key=lambda r: (r.finish_reason == "error", -r.cumulative_logprob))
         requests = ranked[: params.n]
     finished_time = max(request.finished_time or 0 for request in group.requests)
     times = group.arrival_time, first.first_scheduled_time, first.first_token_time
@@ -77,16 +77,11 @@ def completion_output(index: int, request: Request) -> CompletionOutput:
         index,
         request.text.certain if request.text else "",
         request.output_ids,
-        total_logprob(request) if request.logprobs else None,
+        request.cumulative_logprob if request.logprobs else None,
         None if request.params.logprobs is None else list(request.logprobs),
         request.finish_reason,
         request.stop_reason,
     )
-
-
-def total_logprob(request: Request) -> float:
-    positions = zip(request.logprobs, request.output_ids, strict=True)
-    return sum(logprobs[token_id].logprob for logprobs, token_id in positions)
 
 
 def failure(request_id: str, prompt: str | None, cause: str, code: str) -> RequestOutput:

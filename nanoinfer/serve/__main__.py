@@ -21,6 +21,8 @@ def make_parser() -> Parser:
     add("--port", type=int, default=8000, help="0 is any that is free (8000)")
     key = os.environ.get("NANOINFER_API_KEY")
     add("--api-key", default=key, metavar="KEY", help="clients must send it ($NANOINFER_API_KEY)")
+    hosts = "other names to answer to, as behind a proxy; * is any"
+    add("--allowed-hosts", nargs="+", default=[], metavar="NAME", help=hosts)
     add("--served-model-name", metavar="NAME", help="what clients call the model (--model)")
     add("--chat-template", metavar="FILE", help="a Jinja template, in place of the model's")
     add("--max-body-bytes", type=int, default=16 * 2**20, metavar="N", help="of a request (16 MiB)")

@@ -3,6 +3,7 @@
 HTTP -> desk.py -> completions.py or chat.py -> Order -> AsyncLLM -> answer.py -> replies.py
 """
 
+import re
 import secrets
 import time
 from functools import partial
@@ -25,7 +26,16 @@ ROUTES = "Try POST /v1/completions, POST /v1/chat/completions or GET /v1/models.
 
 
 def make_app(service: Service, settings: Settings) -> FastAPI:
-    app = FastAPI(openapi_url=None)  # its pages of documentation load scripts from elsewhere
+    async def check_host(request: Request) -> None:
+        """A site can point its own name at 127.0.0.1, and a browser then lets it call us."""
+        host = request.headers.get("host", "localhost").lower()
+        name = re.sub(r":[0-9]*$", "", host).strip("[]").removesuffix(".")
+        if settings.hosts is not None and name not in settings.hosts:
+            message = f"This server does not answer to {name!r}. Add that to --allowed-hosts."
+            raise ApiError(403, "host_not_allowed", message)
+
+    # FastAPI's pages of documentation load scripts from elsewhere.
+    app = FastAPI(openapi_url=None, dependencies=[Depends(check_host)])
     metrics = Metrics(service.stats)
 
     async def check_key(request: Request) -> None:

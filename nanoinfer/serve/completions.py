@@ -1,5 +1,6 @@
 """/v1/completions: text in, and its continuation out."""
 
+from collections import Counter
 from collections.abc import Sequence
 from functools import partial
 from itertools import accumulate
@@ -28,7 +29,7 @@ def read_completion(body: Body, tokenizer: Tokenizer) -> Order:
         logprobs=logprobs,
         prompt_logprobs=logprobs if echo else None,
     )
-    choice = partial(write_choice, tokenizer, echo)
+    choice = partial(write_choice, tokenizer, Counter(), echo)
     kind, prompts = "text_completion", read_prompts(body.get("prompt"))
     return Order(prompts, params, kind, kind, "cmpl", choice, scores_only=max_tokens == 0)
 
@@ -44,35 +45,37 @@ def read_prompts(value: object) -> list[Prompt]:
     return [p if isinstance(p, str) else TokensPrompt(prompt_token_ids=p) for p in prompts]
 
 
-def write_choice(tokenizer: Tokenizer, echo: bool, piece: Piece, streamed: bool) -> Json:
+def write_choice(
+    tokenizer: Tokenizer, sent: Counter[tuple[str, int]], echo: bool, piece: Piece, streamed: bool
+) -> Json:
+    """`sent` counts the characters that each answer's earlier pieces have had."""
     output, text, logprobs = piece.output, piece.text, None
     if echo and piece.is_first:
         ids = output.prompt_token_ids
         text = (tokenizer.decode(ids) if output.prompt is None else output.prompt) + text
     if piece.logprobs is not None:
-        answer = output.outputs[piece.sample].token_ids
-        earlier = answer[: len(answer) - len(piece.token_ids)]
         ids, entries = piece.token_ids, list[Logprobs | None](piece.logprobs)
         if echo and piece.is_first:
             ids, entries = output.prompt_token_ids + ids, (output.prompt_logprobs or []) + entries
-        elif echo:
-            earlier = output.prompt_token_ids + earlier
-        logprobs = write_logprobs(tokenizer, earlier, ids, entries)
+        answer, lengths = (output.request_id, piece.sample), [characters(tokenizer, i) for i in ids]
+        *offsets, sent[answer] = accumulate(lengths, initial=sent[answer])
+        logprobs = write_logprobs(tokenizer, ids, entries) | {"text_offset": offsets}
     return {"text": text, "logprobs": logprobs}
 
 
+def characters(tokenizer: Tokenizer, token_id: int) -> int:
+    """Return how many characters begin in a token."""
+    return sum(byte & 0xC0 != 0x80 for byte in tokenizer.token_bytes(token_id))
+
+
 def write_logprobs(
-    tokenizer: Tokenizer, earlier: list[int], ids: list[int], entries: Sequence[Logprobs | None]
+    tokenizer: Tokenizer, ids: list[int], entries: Sequence[Logprobs | None]
 ) -> Json:
     """The first token of a prompt has no entry, since nothing predicts it."""
 
     def name(token_id: int) -> str:
         return token_name(tokenizer.token_bytes(token_id))
 
-    def characters(token_id: int) -> int:  # those that begin in it
-        return sum(byte & 0xC0 != 0x80 for byte in tokenizer.token_bytes(token_id))
-
-    offsets = accumulate(map(characters, ids), initial=sum(map(characters, earlier)))
     return {
         "tokens": list(map(name, ids)),
         "token_logprobs": [
@@ -83,5 +86,4 @@ def write_logprobs(
             {name(i): finite(found.logprob) for i, found in entry.items()} if entry else None
             for entry in entries
         ],
-        "text_offset": list(offsets)[:-1],
     }

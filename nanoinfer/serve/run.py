@@ -5,6 +5,8 @@ import signal
 import socket
 from argparse import Namespace
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
+from ipaddress import ip_address
 from pathlib import Path
 
 import uvicorn
@@ -23,6 +25,7 @@ logger = logging.getLogger("nanoinfer")
 def serve(arguments: Namespace) -> None:
     settings = read_settings(arguments)
     listener = reserve(arguments.host, arguments.port)  # before the model's long load
+    settings = replace(settings, hosts=allowed_hosts(arguments, listener.getsockname()[0]))
     with listener, start_service(arguments) as service:
         listen(listener, service, settings, arguments.drain_seconds)
 
@@ -46,6 +49,15 @@ def read_settings(arguments: Namespace) -> Settings:
         max_body_bytes=arguments.max_body_bytes,
         max_queue=arguments.max_queue,
     )
+
+
+def allowed_hosts(arguments: Namespace, address: str) -> frozenset[str] | None:
+    """Only being on this machine guards a local server with no key. Others answer to any name."""
+    named = {name.lower() for name in arguments.allowed_hosts}
+    needs_guard = ip_address(address).is_loopback and not arguments.api_key
+    if "*" in named or not (named or needs_guard):
+        return None
+    return frozenset({"localhost", "127.0.0.1", "::1", address, arguments.host.lower(), *named})
 
 
 def reserve(host: str, port: int) -> socket.socket:

@@ -36,6 +36,7 @@ class Settings:
     model: str  # as it was loaded
     served_model_name: str  # as clients must call it
     api_key: str | None = None
+    hosts: frozenset[str] | None = None  # that the Host header may name; None is any
     chat_template: str | None = None  # in place of the model's own
     max_body_bytes: int = 16 * 2**20
     max_queue: int = 1024  # samples that are waiting or running

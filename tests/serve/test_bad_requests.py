@@ -1,12 +1,15 @@
 """Bad input gets a 4xx that names its cause, and never a 500."""
 
 import json
+from argparse import Namespace
 
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from nanoinfer.serve import chat, fields
+from nanoinfer.serve.run import allowed_hosts
+from tests.serve.running import running_server
 
 httpx = pytest.importorskip("httpx")
 
@@ -117,3 +120,32 @@ VALUES = st.recursive(
 @given(st.sampled_from(list(GOOD)), st.sampled_from(NAMES), VALUES)
 def test_no_value_in_any_field_is_a_server_error(server, route, name, value):
     assert post(server, route, **{name: value}).status_code in (200, 400, 404)
+
+
+def test_a_local_server_with_no_key_answers_only_to_the_names_that_it_knows(tiny_model):
+    with running_server(tiny_model) as server:
+        for host, status in (
+            ("other.example", 403),
+            ("localhost.other.example:8000", 403),
+            ("LocalHost:8000", 200),
+            ("[::1]:8000", 200),
+        ):
+            headers = {"host": host, "origin": f"http://{host}"}
+            for path in "/v1/models", "/":
+                assert server.http.get(path, headers=headers).status_code == status
+
+
+@pytest.mark.parametrize(
+    ("address", "key", "named", "allows"),
+    [
+        ("127.0.0.1", None, [], False),
+        ("127.0.0.1", None, ["Proxy.Example"], True),
+        ("127.0.0.1", None, ["*"], True),
+        ("127.0.0.1", "secret", [], True),
+        ("0.0.0.0", None, [], True),
+        ("0.0.0.0", None, ["other.example"], False),
+    ],
+)
+def test_which_servers_answer_to_a_proxys_name(address, key, named, allows):
+    hosts = allowed_hosts(Namespace(host=address, api_key=key, allowed_hosts=named), address)
+    assert (hosts is None or "proxy.example" in hosts) == allows
