@@ -1,5 +1,6 @@
 """From conversations to prompts. After that, a chat is a request like any other."""
 
+import logging
 from collections.abc import Mapping, Sequence
 from typing import Any, cast
 
@@ -42,6 +43,11 @@ def chat_prompts(
         raise ValueError("chat_template must be the text of a Jinja template, not a file's name.")
     template = compile_template(chat_template)
     variables = template_variables(tokenizer, tools, chat_template_kwargs)
+    if variables["tools"] and not template.reads_tools:
+        logging.getLogger("nanoinfer").warning(
+            "This chat template has no place for tools, so the model will not see them. Describe "
+            "them in a system message, or choose a model that was trained to call tools."
+        )
     variables["add_generation_prompt"] = add_generation_prompt
     write = render_unfinished if continue_final_message else render
 

@@ -26,7 +26,10 @@ def upright_rgb(image: Image.Image) -> Image.Image:
     """Return a new image that looks as this one does in a viewer with a white page."""
     turn = turn_of(image)
     if image.mode[0] in "IF":  # grey, in 16 or 32 bits
-        image = from_array(np.asarray(image))
+        grey, clear = np.asarray(image), image.info.get("transparency")
+        image = from_array(grey)
+        if clear is not None:  # the one shade that is transparent, which 8 bits cannot tell apart
+            image.putalpha(from_array(grey != clear))
     if image.has_transparency_data:
         page = Image.new("RGBA", image.size, "white")
         image = Image.alpha_composite(page, image.convert("RGBA"))

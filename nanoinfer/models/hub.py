@@ -24,9 +24,11 @@ SHORT_NAMES = {
 SMALL_FILES = [
     *["config.json", "generation_config.json", ADAPTER_CONFIG],
     *[*VOCABULARIES, "tokenizer_config.json", "special_tokens_map.json"],
-    *["chat_template.json", "chat_template.jinja"],
+    *["merges.txt", "added_tokens.json"],
+    *["chat_template.json", "chat_template.jinja", "additional_chat_templates/tool_use.jinja"],
     *["preprocessor_config.json", "processor_config.json"],
 ]
+SPARE = {"merges.txt", "added_tokens.json"}  # a tokenizer.json holds these too
 
 
 def find_model(model: str | os.PathLike[str], *, weights: bool = True) -> Path:
@@ -82,7 +84,7 @@ def has_small_files(folder: Path, listing: Path) -> bool:
     config, needs = read_json_object(folder / "config.json"), [VOCABULARIES]
     with suppress(ValueError, TypeError, KeyError):
         listed = read_json_object(listing)["files"]
-        needs += [[name] for name in SMALL_FILES if name in listed]
+        needs += [[name] for name in SMALL_FILES if name in listed and name not in SPARE]
     if config.get("model_type", "gpt2") != "gpt2":
         needs.append(["tokenizer_config.json"])
     if "vision_config" in config:

@@ -23,13 +23,15 @@ if TYPE_CHECKING:
     from nanoinfer.text.sandbox import ChatTemplate
 
 Message = dict[str, Any]
+TOOL_TEMPLATE = "additional_chat_templates/tool_use.jinja"
 CUT = "\0the text goes on from here\0 "  # its last space shows whether the template trims
 
 
 def find_template(folder: Path, has_tools: bool = False) -> str:
     """Return the source of the model's template, from whichever file it is kept in."""
-    if (path := folder / "chat_template.jinja").exists():
-        return path.read_text(encoding="utf-8")
+    for name in [TOOL_TEMPLATE] * has_tools + ["chat_template.jinja"]:
+        if (folder / name).exists():
+            return (folder / name).read_text(encoding="utf-8")
     for name in "chat_template.json", "tokenizer_config.json":
         source = read_settings(folder, name).get("chat_template")
         if isinstance(source, list):  # several, by name

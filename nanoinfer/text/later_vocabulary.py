@@ -13,26 +13,31 @@ import json
 import re
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import tokenizers
 
-from nanoinfer.text.vocabulary import Vocabulary, spelled_bytes
+from nanoinfer.text.settings import added_tokens
+from nanoinfer.text.vocabulary import END_OF_TEXT, Vocabulary, spelled_bytes
 
+ADDED_TOKEN_RULES = ["single_word", "lstrip", "rstrip", "normalized", "special"]
 SENTENCEPIECE_STEPS = {"Metaspace", "Replace", "ByteFallback", "Fuse", "Strip"}
 
 
 def read_later_vocabulary(folder: Path) -> Vocabulary:
     """Return the vocabulary in the folder's tokenizer.json. An id with no token has no bytes."""
     path = folder / "tokenizer.json"
-    if not path.exists():
+    if not path.exists() and not (folder / "merges.txt").exists():
         raise ValueError(
-            f"The vocab.json in {folder} is not of GPT-2's kind (every byte, and no gaps in its "
-            "ids). Save the model's tokenizer.json there."
+            f"The vocab.json in {folder} is not of GPT-2's kind (every byte, no gaps in its ids, "
+            "and no added tokens). Save the model's tokenizer.json or merges.txt there."
         )
     try:
-        library = tokenizers.Tokenizer.from_file(str(path))
+        library = tokenizers.Tokenizer.from_file(str(path)) if path.exists() else gpt2_rules(folder)
+        add_tokens(library, added_tokens(folder))
     except Exception as error:  # it raises nothing more exact
-        raise ValueError(f"{path} is not a tokenizer ({error}). Restore the file.") from None
+        source = path if path.exists() else folder
+        raise ValueError(f"{source} is not a tokenizer ({error}). Restore the file.") from None
     library.no_truncation()  # settings left over from training would cut a prompt in silence
     library.no_padding()
 
@@ -46,6 +51,27 @@ def read_later_vocabulary(folder: Path) -> Vocabulary:
         frozenset(i for i, token in added.items() if token.special),
         lambda text, with_start: library.encode(text, add_special_tokens=with_start).ids,
     )
+
+
+def gpt2_rules(folder: Path) -> tokenizers.Tokenizer:
+    """Before tokenizer.json, a folder had the vocabulary and its merges, and GPT-2's rules."""
+    files = str(folder / "vocab.json"), str(folder / "merges.txt")
+    library = tokenizers.Tokenizer(tokenizers.models.BPE.from_file(*files))
+    library.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False)
+    library.decoder = tokenizers.decoders.ByteLevel()
+    if library.token_to_id(END_OF_TEXT) is not None:
+        library.add_special_tokens([END_OF_TEXT])
+    return library
+
+
+def add_tokens(library: tokenizers.Tokenizer, tokens: list[dict[str, Any]]) -> None:
+    """Add those that the library's own file lacks. It numbers them itself, so we check that."""
+    known = {token.content for token in library.get_added_tokens_decoder().values()}
+    for token in (token for token in tokens if token["content"] not in known):
+        rules = {name: token[name] for name in ADDED_TOKEN_RULES if name in token}
+        library.add_tokens([tokenizers.AddedToken(token["content"], **rules)])
+        if (given := library.token_to_id(token["content"])) != token["id"]:
+            raise ValueError(f"the added {token['content']!r} would be {given}, not {token['id']}")
 
 
 def byte_reader(library: tokenizers.Tokenizer, path: Path) -> Callable[[str], bytes]:

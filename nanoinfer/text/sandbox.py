@@ -15,6 +15,7 @@ class ChatTemplate(NamedTuple):
     program: Template
     reads_parts: bool  # it loops over a message's content, as one that shows images must
     reads_strings: bool
+    reads_tools: bool
 
 
 def compile_in_sandbox(source: str) -> ChatTemplate:
@@ -31,7 +32,8 @@ def compile_in_sandbox(source: str) -> ChatTemplate:
         raise ValueError(f"The chat template is not valid Jinja ({error}). Correct it.") from None
     reads_parts = any("'content'" in repr(loop.iter) for loop in tree.find_all(nodes.For))
     asks_if_string = any(test.name == "string" for test in tree.find_all(nodes.Test))
-    return ChatTemplate(program, reads_parts, asks_if_string or not reads_parts)
+    reads_tools = any(name.name == "tools" for name in tree.find_all(nodes.Name))
+    return ChatTemplate(program, reads_parts, asks_if_string or not reads_parts, reads_tools)
 
 
 def raise_exception(message: str) -> NoReturn:

@@ -28,6 +28,21 @@ def named_tokens(folder: Path) -> dict[str, str]:
     return {name: text for name, text in texts.items() if isinstance(text, str)}
 
 
+def added_tokens(folder: Path) -> list[dict[str, Any]]:
+    """Return the tokens that were added after training, in the form that tokenizer.json has."""
+    config = read_settings(folder, "tokenizer_config.json")
+    special = set(named_tokens(folder).values())
+    for settings in config, read_settings(folder, "special_tokens_map.json"):
+        others = settings.get("additional_special_tokens") or []
+        special |= {token["content"] if isinstance(token, dict) else token for token in others}
+    if described := config.get("added_tokens_decoder"):
+        tokens = [{**token, "id": int(i)} for i, token in described.items()]
+    else:  # older folders have only each token's text and id
+        listed = read_settings(folder, "added_tokens.json").items()
+        tokens = [{"content": text, "id": i, "special": text in special} for text, i in listed]
+    return sorted(tokens, key=lambda token: token["id"])
+
+
 def ids_in_role(
     role: str, folder: Path, find: Callable[[str], int | None], vocab_size: int
 ) -> list[int]:

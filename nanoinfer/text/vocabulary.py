@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from nanoinfer.json_files import read_json_object
+from nanoinfer.text.settings import added_tokens
 
 # Endings such as 's, then letters, digits or other marks (each with one space before), then spaces.
 WORDS = r"'(?:s|t|re|ve|m|ll|d)| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+"
@@ -43,9 +44,11 @@ def spelled_bytes(spelling: str) -> bytes:
 def read_gpt2_vocabulary(folder: Path) -> Vocabulary | None:
     """Return the vocabulary in `folder`, if it is of GPT-2's kind."""
     try:
-        spelled, added_tokens = read_files(folder)
-        added = {token["content"]: token["id"] for token in added_tokens}
-        special = frozenset(token["id"] for token in added_tokens if token["special"])
+        spelled, extras = read_files(folder)
+        if any(token["content"] != END_OF_TEXT for token in [*extras, *added_tokens(folder)]):
+            return None  # where added tokens overlap, tiktoken picks among them in its own way
+        added = {token["content"]: token["id"] for token in extras}
+        special = frozenset(token["id"] for token in extras if token["special"])
         ranks = {spelled_bytes(token): i for token, i in spelled.items() if token not in added}
         by_id = {i: token for token, i in ranks.items()} | {i: t.encode() for t, i in added.items()}
         tokens = [by_id[i] for i in range(len(ranks) + len(added))]

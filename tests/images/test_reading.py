@@ -155,3 +155,9 @@ def test_what_is_no_image_is_refused_with_the_cause(source, cause):
 def test_a_path_is_no_data_url():
     with pytest.raises(ValueError, match="starts like"):
         data_url_bytes("cat.png")
+
+
+def test_the_transparent_shade_of_a_16_bit_picture_is_laid_on_white():
+    file = io.BytesIO()
+    Image.fromarray(np.array([[1000, 1001]], np.uint16)).save(file, "PNG", transparency=1000)
+    assert colours(file.getvalue()) == [WHITE, (4, 4, 4)]

@@ -204,3 +204,19 @@ def test_a_bad_conversation_is_refused_with_its_cause(tokenizer, messages, optio
 def test_a_template_cannot_reach_into_python_or_change_its_input(tokenizer, template):
     with pytest.raises(ValueError, match="unsafe"):
         chat_prompts(tokenizer, [HI], chat_template=template)
+
+
+def test_tools_get_the_template_that_transformers_saves_for_them(tmp_path):
+    tokenizer = Tokenizer(save_byte_level(tmp_path))
+    (tmp_path / "chat_template.jinja").write_text("plain")
+    (tmp_path / "additional_chat_templates").mkdir()
+    (tmp_path / "additional_chat_templates/tool_use.jinja").write_text("{{ tools | length }} tool")
+    for options, text in ({}, "plain"), ({"tools": [TOOL]}, "1 tool"):
+        assert text_of(tokenizer, [HI], **options) == oracle(tmp_path, [HI], **options)[0] == text
+
+
+def test_tools_that_a_template_ignores_get_a_warning(tokenizer, caplog):
+    text_of(tokenizer, [HI], tools=[TOOL])
+    assert not caplog.messages
+    text_of(tokenizer, [HI], tools=[TOOL], chat_template="{{ messages[0].content }}")
+    assert "no place for tools" in caplog.text

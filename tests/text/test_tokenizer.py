@@ -1,7 +1,7 @@
 import json
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from nanoinfer.models.hub import find_model
@@ -73,3 +73,39 @@ def test_the_pieces_join_to_the_whole_text(tiny_model, ids):
     detokenizer = Detokenizer(Tokenizer(tiny_model))
     pieces = [*map(detokenizer.push, ids), detokenizer.flush()]
     assert "".join(pieces) == bytes(ids).decode(errors="replace")
+
+
+ADDED = ["  ", "   ", "    ", "\n\n", "<a>", "<a><b>", "he he", "é"]
+
+
+@settings(max_examples=25)
+@given(
+    added=st.lists(st.sampled_from(ADDED[:-1]), unique=True),
+    layout=st.sampled_from(["tokenizer.json", "added_tokens.json", "added_tokens_decoder"]),
+    texts=st.lists(
+        st.lists(st.sampled_from([*ADDED, " t", "he", " ", "<|endoftext|>"])), min_size=4
+    ),
+)
+def test_added_tokens_get_transformers_ids_whichever_file_lists_them(
+    tmp_path_factory, added, layout, texts
+):
+    transformers, folder = pytest.importorskip("transformers"), tmp_path_factory.mktemp("added")
+    path = save_tiny_model(folder) / "vocab.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"Ġt": 257, "he": 258}))
+    (folder / "merges.txt").write_text("#version: 0.2\nĠ t\nh e\n", encoding="utf-8")
+    ids = {token: 259 + i for i, token in enumerate(added)}
+    if layout == "added_tokens_decoder":
+        described = {i: {"content": token, "special": False} for token, i in ids.items()}
+        (folder / "tokenizer_config.json").write_text(json.dumps({layout: described}))
+    else:
+        (folder / "added_tokens.json").write_text(json.dumps(ids))
+    theirs = transformers.AutoTokenizer.from_pretrained(folder)
+    if layout == "tokenizer.json":
+        (folder / "added_tokens.json").unlink()
+        theirs.backend_tokenizer.save(str(folder / layout))
+
+    ours = Tokenizer(folder)
+    assert [ours.encode(token) for token in ids] == [[i] for i in ids.values()]
+    for text in map("".join, texts):
+        assert ours.encode(text) == theirs.encode(text)
+        assert ours.decode(ours.encode(text)) == text
