@@ -16,17 +16,8 @@ find_python() {
 }
 
 set_up() {
-    local stamp=$venv/installed-$1 wanted python
-    shift
-    if ! "$venv/bin/python" -m pip --version >/dev/null 2>&1; then
-        python=$(find_python)
-        "$python" -m venv "$venv" >&2
-    fi
-    wanted=$(cat "$root/requirements.txt" "$root/pyproject.toml" | cksum)$root
-    if [ "$(cat "$stamp" 2>/dev/null)" != "$wanted" ]; then
-        echo "Installing into $venv. The first time, this takes a few minutes." >&2
-        (cd "$root" && "$venv/bin/python" -m pip install --quiet "$@" </dev/null >&2)
-        echo "$wanted" >"$stamp"
-    fi
+    local python=$venv/bin/python
+    "$python" -c '' 2>/dev/null || python=$(find_python)
+    "$python" "$root/scripts/install.py" "$@"
     export VIRTUAL_ENV=$venv PATH=$venv/bin:$PATH
 }

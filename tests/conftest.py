@@ -11,6 +11,9 @@ from tests.tools import require
 if not shutil.which("nvidia-smi"):  # before anything imports triton, as transformers does
     os.environ["TRITON_INTERPRET"] = "1"
 
+if "PYTEST_XDIST_WORKER" in os.environ:  # threads that spin would take the other workers' cores
+    os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 

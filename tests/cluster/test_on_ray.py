@@ -20,7 +20,10 @@ from nanoinfer.cluster.offline import OfflineCluster
 from nanoinfer.cluster.placement import connect
 from tests.serve.running import running_server
 
-pytestmark = pytest.mark.skipif(not importlib.util.find_spec("ray"), reason="needs ray")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(not importlib.util.find_spec("ray"), reason="needs ray"),
+]
 PARAMS = SamplingParams(seed=5, max_tokens=40, ignore_eos=True, logprobs=0)
 
 

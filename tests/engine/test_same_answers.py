@@ -256,6 +256,7 @@ def run_scenario(models, seed):
     )
 
 
+@pytest.mark.slow
 def test_every_request_gets_the_bits_that_it_gets_alone(models, set_threads):
     seen = Counter()
     for seed in SEEDS:

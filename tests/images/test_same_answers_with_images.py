@@ -80,6 +80,7 @@ def run_scenario(models, seed):
     )
 
 
+@pytest.mark.slow
 def test_every_request_gets_the_bits_that_it_gets_alone(models, set_threads, monkeypatch):
     set_threads(1)
     seen = Counter()

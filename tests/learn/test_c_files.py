@@ -7,6 +7,8 @@ from nanoinfer.learn.exercise import CFile
 from nanoinfer.learn.handouts import is_attempt, stub_text
 from tests.learn.answer import solved_text
 
+pytestmark = pytest.mark.slow
+
 EXERCISE = CFile(
     name="example",
     task="",

@@ -15,6 +15,8 @@ from tests.learn.answer import solved_text
 from tests.learn.learner import ROOT, own_folder, python, write  # noqa: F401
 from tests.tools import require
 
+pytestmark = pytest.mark.slow
+
 WRONG = solved_text(find("free")).replace("reversed", "list")
 
 

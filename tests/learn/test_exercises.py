@@ -16,6 +16,8 @@ from nanoinfer.learn.handouts import is_attempt, stub_text, targets_of, with_bod
 from tests.learn.answer import Answer, solved_text
 from tests.tools import require
 
+pytestmark = pytest.mark.slow
+
 WORKERS = min(os.cpu_count() or 1, 4)  # each has to import torch, so more would gain little
 EXERCISES = all_exercises()
 FILES = sorted(Path(__file__).with_name("answers").glob("c*.py"))

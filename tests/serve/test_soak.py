@@ -7,9 +7,12 @@ from collections import Counter
 from urllib.parse import urlsplit
 
 import psutil
+import pytest
 
 from nanoinfer import SamplingParams
 from tests.serve.running import running_server
+
+pytestmark = pytest.mark.slow
 
 CLIENTS, ROUNDS, REQUESTS_A_ROUND = 64, 4, 500
 

@@ -128,6 +128,13 @@ def test_the_self_test_notices_a_fault_in_any_of_llamas_kernels(operation):
         self_test(faulty, torch.device("cpu"), torch.bfloat16, head_dim=64)
 
 
+def test_the_self_test_notices_wrong_sampling():
+    faulty = Kernels()
+    faulty.sample = lambda logits, draws: [0] * len(draws)
+    with pytest.raises(ValueError, match="sampling gives"):
+        self_test(faulty, torch.device("cpu"), torch.bfloat16, head_dim=64)
+
+
 def test_auto_is_triton_on_a_gpu_unless_the_self_test_fails(gpu, monkeypatch, caplog):
     def fail(*_):
         raise RuntimeError("ptxas failed:\nline 1\nline 2")

@@ -10,6 +10,8 @@ from nanoinfer.kernels.reference import Draw
 from nanoinfer.sampling.noise import gumbel_noise
 from nanoinfer.sampling.top_k import sample_token
 
+pytestmark = pytest.mark.slow
+
 TEMPERATURES, TOP_PS, MIN_PS = [0, 1e-40, 0.5, 1, 3], [1e-9, 0.37, 0.9, 1], [0, 0, 0.1, 1]
 
 
