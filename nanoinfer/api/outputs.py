@@ -54,7 +54,7 @@ def request_output(request_id: str, prompt: str | None, group: Group) -> Request
     """Return a group's result so far, which later steps will not change."""
     params, requests, first = group.params, group.requests, group.requests[0]
     if len(requests) > params.n:
-        ranked = sorted(requests, key=lambda r: (r.finish_reason == "error", -r.cumulative_logprob))
+        ranked = sorted(requests, key=lambda r: (r.finish_reason == "error", -total_logprob(r)))
         requests = ranked[: params.n]
     finished_time = max(request.finished_time or 0 for request in group.requests)
     times = group.arrival_time, first.first_scheduled_time, first.first_token_time
@@ -77,11 +77,20 @@ def completion_output(index: int, request: Request) -> CompletionOutput:
         index,
         request.text.certain if request.text else "",
         request.output_ids,
-        request.cumulative_logprob if request.logprobs else None,
+        total_logprob(request) if request.logprobs else None,
         None if request.params.logprobs is None else list(request.logprobs),
         request.finish_reason,
         request.stop_reason,
     )
+
+
+def total_logprob(request: Request) -> float:
+    """A stream asks after every token, so only the new ones are added."""
+    sums = request.logprob_sums
+    for i in range(len(sums) - 1, len(request.logprobs)):
+        token_id = request.token_ids[request.num_prompt_tokens + i]
+        sums.append(sums[-1] + request.logprobs[i][token_id].logprob)
+    return sums[-1]
 
 
 def failure(request_id: str, prompt: str | None, cause: str, code: str) -> RequestOutput:

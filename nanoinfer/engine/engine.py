@@ -50,7 +50,7 @@ class Engine:
             return []
         lap = self.recorder.start(self.totals["num_steps"], self.scheduler)  # for observers
         plan = lap("schedule", self.scheduler.schedule())
-        logits = lap("forward", self.runner.forward(plan, self.scheduler.allocator))
+        logits = lap("forward", self.runner.run(plan, self.scheduler.allocator))
         sampled = lap("sample", self.runner.sample(plan, logits))
         moved = lap("update", self.scheduler.update(plan, sampled))
         return self.report(plan, moved)

@@ -88,7 +88,7 @@ class FlightRunner(Runner):
     def launch(self, plan: Plan, allocator: BlockAllocator, ahead_of: Sequence[Flight]) -> Flight:
         """Queue the plan's forward pass and its sampling on the device, and return at once."""
         self.tokens_in_flight = [flight.choices.token_ids for flight in ahead_of]
-        logits = self.forward(plan, allocator)
+        logits = self.run(plan, allocator)
         rows, requests = self.read_rows(plan, logits)
         return Flight(plan, requests, self.sampler.start(logits, rows, requests, self.fill))
 

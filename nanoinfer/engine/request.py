@@ -40,7 +40,7 @@ class Request:
         self.num_computed = 0
         self.num_cached_tokens = 0  # of the prompt, when it was first admitted
         self.logprobs: list[Logprobs] = []
-        self.cumulative_logprob = 0.0
+        self.logprob_sums = [0.0]  # running totals, kept up by whoever reports on the request
         self.prompt_logprobs: list[Logprobs | None] = [None]  # nothing predicts the first token
         self.finish_reason: str | None = None
         self.stop_reason: int | str | None = None
@@ -97,7 +97,6 @@ class Request:
         self.token_ids.append(token_id)
         if sample.logprobs is not None:
             self.logprobs.append(sample.logprobs)
-            self.cumulative_logprob += sample.logprobs[token_id].logprob
         self.first_token_time = self.first_token_time or time.time()
 
         length = len(self.token_ids) - self.num_prompt_tokens

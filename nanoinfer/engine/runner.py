@@ -31,17 +31,19 @@ class Runner:
         """Run the model, and return a row of logits for each of the plan's `logit_positions`."""
         work = plan.num_tokens.items()
         chunks = [chunk_of(request, count, allocator) for request, count in work]
-        return self.logits_of(plan, self.prepare(plan, chunks))
+        logits = self.model.run(self.prepare(plan, chunks), self.kv_cache)
+        return logits[:, : self.vocab_size]  # a head may be padded
 
     @torch.inference_mode()
-    def logits_of(self, plan: Plan, batch: Batch) -> Tensor:
-        """Long prompts are scored here, unless the model has a `run` of its own."""
-        if len(batch.logit_rows) > MOST_LOGIT_ROWS and type(self.model).run is Model.run:
-            hidden = self.score_prompts(plan, self.model.hidden_states(batch, self.kv_cache))
-            logits = self.model.logits(hidden)
-        else:
-            logits = self.model.run(batch, self.kv_cache)
-        return logits[:, : self.vocab_size]  # a head may be padded
+    def run(self, plan: Plan, allocator: BlockAllocator) -> Tensor:
+        """As `forward`, but long prompts are scored on the way, to save their logits' memory."""
+        work = plan.num_tokens.items()
+        scored = sum(count for request, count in work if request.params.prompt_logprobs is not None)
+        if scored <= MOST_LOGIT_ROWS or type(self.model).run is not Model.run:
+            return self.forward(plan, allocator)
+        batch = self.prepare(plan, [chunk_of(request, count, allocator) for request, count in work])
+        hidden = self.score_prompts(plan, self.model.hidden_states(batch, self.kv_cache))
+        return self.model.logits(hidden)[:, : self.vocab_size]
 
     def score_prompts(self, plan: Plan, hidden: Tensor) -> Tensor:
         """Score the prompts' tokens a piece at a time, and return the hidden states that are left.

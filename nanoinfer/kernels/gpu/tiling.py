@@ -2,7 +2,7 @@
 
 It follows from shapes alone, never from what is in a tensor. So planning does not wait for the
 GPU, and a launch that was captured in a CUDA graph is right for every later batch of that shape.
-The sizes were tuned on an H100, and are small enough for each older GPU's registers.
+The sizes are those that spill no registers, which `python -m benchmarks.gpu_compile` shows.
 """
 
 from typing import NamedTuple
@@ -52,7 +52,8 @@ def attention_sizes(decodes: bool, dim: int, itemsize: int, sm: int) -> tuple[in
     if sm < 80 or itemsize == 4:
         # With no tensor cores, each thread holds whole rows of both factors in its registers.
         return SMALLEST, SMALLEST, 8, 2
-    tile = min(64, max(SMALLEST, TILE_BYTES // (dim * itemsize)))
+    tile_bytes = TILE_BYTES if sm == 90 else TILE_BYTES // 2  # wgmma reads shared memory itself
+    tile = min(64, max(SMALLEST, tile_bytes // (dim * itemsize)))
     if decodes or dim > 128:
         return SMALLEST, tile, 4, 2
     return 64, tile, 4, 2  # an H100's fastest instruction, wgmma, takes 64 rows
