@@ -77,7 +77,7 @@ class TritonKernels(Kernels):
         check_shape("weight", weight, (outputs, inputs))
         if count == 1:
             out = empty(x, 1, outputs, dtype=dtype)
-            plan = plan_matvec(inputs, weight.element_size())
+            plan = plan_matvec(outputs, inputs, weight.element_size(), self.sm)
             grid = (math.ceil(outputs / plan["ROWS"]),)
             tensors = x.contiguous(), weight.contiguous(), out
             self.launch(matvec, grid, *tensors, OUTPUTS=outputs, INPUTS=inputs, **plan)

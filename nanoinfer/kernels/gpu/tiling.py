@@ -13,6 +13,7 @@ SMALLEST = 16  # a side of a tile that tl.dot accepts on every GPU
 TILE_BYTES = 16384  # of keys in one step
 MOST_SPLITS, SHORTEST_SPLIT = 16, 128  # a split of fewer tokens is not worth merging
 THREADS_IN_A_WARP = 32
+LARGEST_TILE = 2**20  # the numbers that Triton allows in one
 
 
 class Tiling(NamedTuple):
@@ -59,10 +60,12 @@ def attention_sizes(decodes: bool, dim: int, itemsize: int, sm: int) -> tuple[in
     return 64, tile, 4, 2  # an H100's fastest instruction, wgmma, takes 64 rows
 
 
-def plan_matvec(inputs: int, bytes_per_weight: float) -> dict[str, int]:
+def plan_matvec(outputs: int, inputs: int, bytes_per_weight: int, sm: int) -> dict[str, int]:
     """Give each thread about 128 bytes of the matrix, which it holds in 32 registers."""
     columns = power_of_two(inputs)
-    row_bytes = int(columns * bytes_per_weight)
+    if not sm:
+        return {"ROWS": interpreted_rows(outputs, columns), "COLUMNS": columns}
+    row_bytes = columns * bytes_per_weight
     warps = min(32, max(4, row_bytes // (128 * THREADS_IN_A_WARP)))
     rows = max(1, 128 * THREADS_IN_A_WARP * warps // row_bytes)
     return {"ROWS": min(rows, 16), "COLUMNS": columns, "num_warps": warps}
@@ -75,10 +78,17 @@ def whole_row(width: int) -> dict[str, int]:
     return {"WIDTH": width, "COLUMNS": columns, "num_warps": warps}
 
 
-def plan_matmul(tokens: int, sm: int) -> dict[str, int]:
+def plan_matmul(tokens: int, outputs: int, sm: int) -> dict[str, int]:
     """The constants of a quantised product. Few tokens need small tiles to fill the GPU."""
-    if 0 < sm < 80:  # no tensor cores, as above
+    if not sm:
+        return {"TOKENS": 128, "ROWS": interpreted_rows(outputs, 256), "STEP": 8}
+    if sm < 80:  # no tensor cores, as above
         return {"TOKENS": 16, "ROWS": 64, "STEP": 1, "num_warps": 8, "num_stages": 2}
     if tokens <= 32:
         return {"TOKENS": 16, "ROWS": 16, "STEP": 8, "num_warps": 2, "num_stages": 3}
     return {"TOKENS": 128, "ROWS": 64, "STEP": 2, "num_warps": 4, "num_stages": 3}
+
+
+def interpreted_rows(outputs: int, columns: int) -> int:
+    """The interpreter takes milliseconds for each program, so it gets few and large ones."""
+    return min(max(SMALLEST, power_of_two(outputs) // 2), max(1, LARGEST_TILE // columns))

@@ -11,6 +11,7 @@ from nanoinfer.batch import Chunk, build_batch
 from nanoinfer.kernels.choosing import choose_kernels
 from nanoinfer.kernels.gpu import loading
 from nanoinfer.kernels.gpu.self_test import self_test
+from nanoinfer.kernels.gpu.tiling import plan_matvec
 from nanoinfer.kernels.reference import Kernels, Norm
 from nanoinfer.models.compiling import compile_decode_step
 from tests.feedback import assert_close
@@ -48,6 +49,11 @@ def test_a_product_is_summed_and_returned_in_float32(gpu, dtype, count, outputs,
     x, weight = random(count, inputs).to(dtype), random(outputs, inputs, seed=1).to(dtype)
     actual = gpu.linear(x.to(gpu.device), weight.to(gpu.device), outputs)
     assert_close(actual.cpu(), x.double() @ weight.double().T, "The product differs.")
+
+
+def test_the_interpreter_takes_gpt2s_head_in_few_programs():
+    """Chapter 10 runs real GPT-2 there, and a GPU's thousands of programs would take minutes."""
+    assert 50_257 / plan_matvec(50_257, 768, 4, sm=0)["ROWS"] < 64
 
 
 @pytest.mark.parametrize("activation", ["gelu", "exact_gelu"])

@@ -39,11 +39,11 @@ class QuantisedTritonKernels(TritonKernels, QuantisedKernels):
         tensors = scaled, offsets, codes, scales, out
         sizes = {"OUTPUTS": outputs, "GROUPS": groups, "BITS": layout.bits}
         if count == 1:
-            plan = plan_matvec(groups * GROUP, 1)
+            plan = plan_matvec(outputs, groups * GROUP, 1, self.sm)
             grid = (math.ceil(outputs / plan["ROWS"]),)
             self.launch(quantised_matvec, grid, *tensors, **sizes, **plan)
         else:
-            plan = plan_matmul(count, self.sm)
+            plan = plan_matmul(count, outputs, self.sm)
             tiles = math.ceil(count / plan["TOKENS"]), math.ceil(outputs / plan["ROWS"])
             self.launch(quantised_matmul, tiles, *tensors, count, **sizes, **plan)
         return out
