@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from nanoinfer import InferenceEngine
-from tests.tools import require
+from tests.tools import has_pip, require
 
 pytestmark = pytest.mark.toolchain
 
@@ -29,7 +29,7 @@ def run(*command, **options):
 @pytest.fixture
 def project(tmp_path):
     """A copy of the project, so that building leaves nothing in the checkout."""
-    require(all(map(find_spec, ["pip", "setuptools"])), "pip and setuptools")
+    require(has_pip() and find_spec("setuptools"), "pip and setuptools")
     folder = tmp_path / "project"
     for name in "nanoinfer", "tests":
         shutil.copytree(ROOT / name, folder / name, ignore=shutil.ignore_patterns("__pycache__"))

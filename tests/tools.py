@@ -1,6 +1,7 @@
 """Programs that some tests need and a learner's laptop may lack."""
 
 import os
+from importlib.machinery import PathFinder
 
 import pytest
 
@@ -10,3 +11,8 @@ def require(present, what):
     if not present:
         give_up = pytest.fail if os.environ.get("NANOINFER_REQUIRE_TOOLS") else pytest.skip
         give_up(f"needs {what}")
+
+
+def has_pip():
+    """A plain `find_spec("pip")` makes setuptools unimportable, and torch.compile imports that."""
+    return PathFinder.find_spec("pip") is not None

@@ -13,7 +13,7 @@ from nanoinfer.learn.commands import main
 from nanoinfer.learn.folder import exercises_folder
 from tests.learn.answer import solved_text
 from tests.learn.learner import ROOT, own_folder, python, write  # noqa: F401
-from tests.tools import require
+from tests.tools import has_pip, require
 
 pytestmark = pytest.mark.slow
 
@@ -150,7 +150,7 @@ def test_the_folder_is_in_the_checkouts_root_or_else_right_here(tmp_path, monkey
 
 @pytest.mark.toolchain
 def test_checks_work_from_a_wheel_with_no_checkout(folder, tmp_path):
-    require(find_spec("build") and find_spec("pip"), "the build package and pip")
+    require(find_spec("build") and has_pip(), "the build package and pip")
     project, site = tmp_path / "project", tmp_path / "site"
     for name in "nanoinfer", "tests":
         shutil.copytree(ROOT / name, project / name)
