@@ -4,29 +4,21 @@
     tokens      " 4"    " four"    " -"    "}"    the end
     logits      2.1     -inf       0.3     -inf   -inf
 
-Like every processor, this one is a function of the output so far. Parsing all of that again for
-each token would be slow, so matchers are kept, each under the ids that it has read. They are only
-a cache. A fork, a restart or a rejected draft takes the nearest one, and winds it back and on.
+Like every processor, this one is a function of the output so far. The parsing is llguidance's, and
+is done in another process: see grammar_process.py.
 """
 
-from __future__ import annotations
-
 import math
-from typing import TYPE_CHECKING
+import weakref
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from nanoinfer.sampling.grammar_compiler import check, compile_grammar
-from nanoinfer.sampling.params import MOST_SAMPLES, SamplingParams
+from nanoinfer.sampling.grammar_process import WorkerDied, grammars_for
+from nanoinfer.sampling.params import SamplingParams
 from nanoinfer.text.tokenizer import Tokenizer
-
-if TYPE_CHECKING:
-    from llguidance import LLMatcher
-
-MOST_UNDONE = 8  # a matcher that is further off than this is another sample's, and is left to it
 
 Ids = tuple[int, ...]
 
@@ -35,12 +27,19 @@ class FollowGrammar:
     """The logits processor of one prompt's `structured_outputs`."""
 
     def __init__(self, params: SamplingParams, tokenizer: Tokenizer) -> None:
-        self.start = compile_grammar(params.structured_outputs, tokenizer)
+        assert params.structured_outputs
+        self.shape, self.grammars = params.structured_outputs, grammars_for(tokenizer)
         self.end_ids = [*tokenizer.end_token_ids, *(params.stop_token_ids or ())]
         self.min_tokens, self.vocab_size = params.min_tokens, tokenizer.vocab_size
-        self.matchers: dict[Ids, LLMatcher] = {}
         if not self.end_ids:
             raise ValueError("This model has no token to end a grammar with. Give stop_token_ids.")
+        if objection := self.grammars.objection(self.shape):
+            [name] = [name for name, value in vars(self.shape).items() if value is not None]
+            raise ValueError(f"The {name} of structured_outputs cannot be compiled: {objection}")
+        self.failure: str | None = None
+        self.number = next(self.grammars.numbers)
+        weakref.finalize(self, self.grammars.closed.append, self.number)
+        self.grammars.open(self.number, self.shape)
 
     def __call__(self, prompt_ids: list[int], output_ids: list[int], logits: Tensor) -> Tensor:
         # +inf where a token is allowed, and -inf where not. masked_fill would branch at each one.
@@ -49,11 +48,8 @@ class FollowGrammar:
 
     def allowed_after(self, ids: Ids) -> NDArray[np.bool_]:
         """Return, for each token, whether it may follow `ids`. At least one always may."""
-        matcher, fits = self.matcher_after(ids)
-        if fits:
-            bitmask = np.frombuffer(matcher.compute_bitmask(), np.uint8)
-            check(matcher)
-            bits = np.unpackbits(bitmask, bitorder="little").view(np.bool_)
+        if bitmask := self.bitmask_after(ids):
+            bits = np.unpackbits(np.frombuffer(bitmask, np.uint8), bitorder="little").view(np.bool_)
             allowed, complete = bits[: self.vocab_size], bits[self.vocab_size]
         else:  # past the end, under ignore_eos, or past a draft that is sure to be rejected
             allowed, complete = np.zeros(self.vocab_size, np.bool_), True
@@ -66,31 +62,11 @@ class FollowGrammar:
                 return longer
         return allowed
 
-    def matcher_after(self, ids: Ids) -> tuple[LLMatcher, bool]:
-        """Return a matcher that has read as much of `ids` as fits, and whether all of them did."""
-        matcher, count = self.take_nearest(ids)
-        count += matcher.try_consume_tokens(list(ids[count:]))
-        check(matcher)
-        self.matchers[ids[:count]] = matcher
-        if len(self.matchers) > MOST_SAMPLES:
-            del self.matchers[next(iter(self.matchers))]  # the one that has lain unused longest
-        return matcher, count == len(ids)
-
-    def take_nearest(self, ids: Ids) -> tuple[LLMatcher, int]:
-        """Return a matcher that has read the start of `ids` and nothing else, and how much."""
-        if ids[:-1] in self.matchers:  # as on nearly every step
-            return self.matchers.pop(ids[:-1]), len(ids[:-1])
-        if self.matchers:
-            read = max(self.matchers, key=lambda read: shared_length(read, ids))
-            shared = shared_length(read, ids)
-            undone = len(read) - shared
-            near = undone <= MOST_UNDONE
-            matcher = self.matchers.pop(read) if near else self.matchers[read].deep_copy()
-            if matcher.rollback(undone):  # a few kinds of grammar cannot
-                return matcher, shared
-        return self.start.deep_copy(), 0
-
-
-def shared_length(one: Ids, other: Ids) -> int:
-    differences = (i for i, (a, b) in enumerate(zip(one, other, strict=False)) if a != b)
-    return next(differences, min(len(one), len(other)))
+    def bitmask_after(self, ids: Ids) -> bytes:
+        """Once the grammar has killed a process, this prompt's other samples fail without one."""
+        if self.failure is None:
+            try:
+                return self.grammars.bitmask_after(self.number, self.shape, ids)
+            except WorkerDied as error:
+                self.failure = f"The grammar cannot be followed: {error}"
+        raise ValueError(self.failure)

@@ -5,43 +5,44 @@ so quickly it needs the whole vocabulary as a tree of bytes, which is built once
 """
 
 import json
+import re
 from collections.abc import Sequence
 from functools import lru_cache
 
+from llguidance import (
+    LLMatcher,
+    LLParserLimits,
+    LLTokenizer,
+    TokenizerWrapper,
+    grammar_from,
+    regex_to_lark,
+)
+
+from nanoinfer.sampling.schemas import enforceable
 from nanoinfer.sampling.structured import StructuredOutputsParams
 from nanoinfer.text.tokenizer import Tokenizer
 
-try:
-    from llguidance import (
-        LLMatcher,
-        LLParserLimits,
-        LLTokenizer,
-        TokenizerWrapper,
-        grammar_from,
-        regex_to_lark,
-    )
-except ImportError:
-    raise ValueError("Structured output needs llguidance. Run: pip install llguidance") from None
+# A parser has an item for each thing that may come next: one for each of 10,000 choices, and four
+# for each optional property. llguidance's own limits are 2,000 and 50,000.
+MOST_ITEMS, MOST_ITEMS_IN_A_MASK = 20_000, 1_000_000
+ADVICE_FOR_PROGRAMMERS = r"<non-verbose/>|[^.;\n]*\b(lenient|coerce_one_of)\b[^\n]*"
 
 
-@lru_cache(maxsize=256)
 def compile_grammar(shape: StructuredOutputsParams, tokenizer: Tokenizer) -> LLMatcher:
     """Return a matcher that has read nothing yet. Requests share it, so use only copies."""
-    limits = LLParserLimits(verbose_errors=False)
-    try:
-        matcher = LLMatcher(token_tree(tokenizer), grammar_of(shape), log_level=0, limits=limits)
-        matcher.compute_bitmask()  # a grammar that no text fits shows only now
-        check(matcher)
-    except ValueError as error:
-        [name] = [name for name, value in vars(shape).items() if value is not None]
-        raise ValueError(f"The {name} of structured_outputs cannot be compiled: {error}") from None
+    limits = LLParserLimits(
+        max_items_in_row=MOST_ITEMS, step_max_items=MOST_ITEMS_IN_A_MASK, verbose_errors=False
+    )
+    matcher = LLMatcher(token_tree(tokenizer), grammar_of(shape), log_level=0, limits=limits)
+    matcher.compute_bitmask()  # a grammar that no text fits shows only now
+    check(matcher)
     return matcher
 
 
 def check(matcher: LLMatcher) -> None:
     """llguidance never raises. It goes quiet, and waits to be asked."""
     if matcher.is_error():
-        cause = matcher.get_error().replace("<non-verbose/>", "")
+        cause = re.sub(ADVICE_FOR_PROGRAMMERS, "", matcher.get_error())
         cause = cause.replace("NoExtensionBias", "none of the model's tokens can continue it")
         raise ValueError(" ".join(cause.split())[:500])
 
@@ -55,7 +56,7 @@ def grammar_of(shape: StructuredOutputsParams) -> str:
         return grammar_from("grammar", shape.grammar)
     # JSON allows any amount of whitespace, and a model that may write it for ever sometimes does.
     return LLMatcher.grammar_from_json_schema(
-        str(shape.json or '{"type": "object"}'),
+        json.dumps(enforceable(json.loads(str(shape.json or '{"type": "object"}')))),
         {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "},
     )
 

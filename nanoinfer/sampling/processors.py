@@ -31,7 +31,7 @@ def processors_for(
     if params.presence_penalty or params.frequency_penalty:
         processors.append(partial(penalise_use, params.presence_penalty, params.frequency_penalty))
     if params.structured_outputs:
-        from nanoinfer.sampling.grammar import FollowGrammar  # llguidance is optional
+        from nanoinfer.sampling.grammar import FollowGrammar  # few requests need it
 
         processors.append(FollowGrammar(params, tokenizer))  # which sees to min_tokens too
     elif params.min_tokens:

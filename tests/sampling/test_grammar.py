@@ -13,6 +13,9 @@ from hypothesis import strategies as st
 
 from nanoinfer import LLM, SamplingParams
 from nanoinfer.sampling.grammar import FollowGrammar
+from nanoinfer.sampling.grammar_compiler import compile_grammar
+from nanoinfer.sampling.grammar_process import grammars_for
+from nanoinfer.sampling.matchers import Matchers
 from nanoinfer.sampling.structured import StructuredOutputsParams as Shape
 from nanoinfer.text.tokenizer import Tokenizer
 from tests.text.vocabularies import END, END_OF_TURN, save_later_model, save_sentencepiece
@@ -208,8 +211,7 @@ def test_a_bare_schema_is_not_taken_for_the_settings():
 
 def test_without_llguidance_the_error_says_what_to_install(llm, monkeypatch):
     monkeypatch.setitem(sys.modules, "llguidance", None)
-    for name in "grammar", "grammar_compiler":
-        monkeypatch.delitem(sys.modules, f"nanoinfer.sampling.{name}")
+    grammars_for.cache_clear()
     with pytest.raises(ValueError, match="pip install llguidance"):
         answers(llm, YES_OR_NO)
 
@@ -266,7 +268,7 @@ def test_a_forbidden_draft_leaves_no_trace(tokenizer):
 
 
 def test_samples_that_have_parted_each_keep_a_matcher(tokenizer):
-    grammar = FollowGrammar(SamplingParams(structured_outputs=Shape(regex="[a-c]*")), tokenizer)
+    grammar = Matchers(compile_grammar(Shape(regex="[a-c]*"), tokenizer))
     for length, letter in itertools.product(range(30), b"abc"):
-        grammar.allowed_after((letter,) * length)
+        grammar.bitmask_after((letter,) * length)
     assert set(grammar.matchers) == {(letter,) * 29 for letter in b"abc"}
