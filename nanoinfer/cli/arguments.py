@@ -7,7 +7,7 @@ from typing import Any
 from nanoinfer import __version__
 from nanoinfer.command import Parser
 from nanoinfer.flags import add_engine_flags, add_model_flags
-from nanoinfer.offline.formats import READERS
+from nanoinfer.offline.formats import FORMATS
 
 EXAMPLES = """examples:
   python -m nanoinfer "The meaning of life is"
@@ -88,7 +88,7 @@ def add_file_flags(parser: Parser) -> None:
     add = files.add_argument
     add("--prompts", metavar="FILE", help="text lines, JSON, JSON Lines or CSV; - is stdin")
     add("--template", metavar="TEXT", help="make each prompt from a row's {columns}")
-    add("--format", choices=list(READERS), help="of the prompts (by the file's suffix)")
+    add("--format", choices=list(FORMATS), help="of the prompts (by the file's suffix)")
     add("--encoding", metavar="NAME", help="of the prompts (guessed)")
     add("--output", metavar="FILE", help="write JSON Lines here as results finish (stdout)")
     add = files.add_mutually_exclusive_group().add_argument

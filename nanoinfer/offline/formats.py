@@ -1,10 +1,8 @@
-"""Reading text lines, JSON Lines, JSON and CSV into records: dicts from column name to value.
+"""Reading text lines, JSON Lines and JSON into records: dicts from column name to value.
 
 A record that cannot be read is yielded as a `Broken`, so that it spoils no other.
 """
 
-import csv
-import itertools
 import json
 import math
 from collections.abc import Callable, Iterator
@@ -15,6 +13,12 @@ LONGEST_LINE = 10_000_000  # characters
 
 class Broken(NamedTuple):
     cause: str
+
+
+class TableRow(dict[str, Any]):
+    """A record of a CSV file, which cannot tell an empty string from a cell that was forgotten."""
+
+    line: int
 
 
 Record = dict[str, Any] | Broken
@@ -98,62 +102,10 @@ def unwrap(value: Any) -> list[Any]:
     return value if isinstance(value, list) else [value]
 
 
-def read_csv(file: TextIO) -> Iterator[Record]:
-    """The first row names the columns, and shows which delimiter the file uses."""
-    csv.field_size_limit(LONGEST_LINE)
-    first = next((line for line in file if line.strip()), "")
-    if first.lower().startswith("sep=") and len(first) == len("sep=;\n"):  # a hint for Excel
-        delimiter, first = first[4], ""
-    else:  # "\x1f" comes first, and so wins if there is only one column: no comma cuts a prompt
-        delimiter = max("\x1f,\t;|", key=lambda d: len(next(csv.reader([first], delimiter=d), [])))
-    spaced = f"{delimiter} " in first  # as in `id, prompt`
-    lines = itertools.chain([first], file)
-    rows = csv.reader(lines, delimiter=delimiter, skipinitialspace=spaced, strict=True)
-
-    names: list[str] = []
-    while True:
-        start = rows.line_num + 1
-        try:
-            cells = next(rows)
-        except StopIteration:
-            return
-        except csv.Error as error:
-            cause = (
-                f"Lines {start} to {rows.line_num} are not valid CSV ({error}). Check the quotes."
-            )
-            if not names:
-                raise ValueError(cause) from None
-            yield Broken(cause)
-            continue
-        if any(cell.strip() for cell in cells):
-            if names:
-                yield csv_record(names, cells, start)
-            else:
-                names = column_names(cells)
-
-
-def column_names(cells: list[str]) -> list[str]:
-    names = [cell.strip() for cell in cells]
-    for name in filter(None, names):
-        if names.count(name) > 1:
-            raise ValueError(f"The prompt file has two columns named {name!r}. Rename one.")
-    return names
-
-
-def csv_record(names: list[str], cells: list[str], line: int) -> Record:
-    if any(cell.strip() for cell in cells[len(names) :]):
-        return Broken(
-            f"Line {line} has {len(cells)} cells, but there are {len(names)} columns. "
-            "Put quotes around a cell that holds the delimiter."
-        )
-    pairs = enumerate(itertools.zip_longest(names, cells[: len(names)], fillvalue=""), 1)
-    return {name or f"column_{i}": cell for i, (name, cell) in pairs if name or cell}
-
-
 READERS: dict[str, Callable[[TextIO], Iterator[Record]]] = {
     "text": read_text,
     "jsonl": read_json_lines,
     "json": read_json,
-    "csv": read_csv,
 }
+FORMATS = [*READERS, "csv"]  # tables.py reads the last
 SUFFIXES = {".jsonl": "jsonl", ".ndjson": "jsonl", ".json": "json", ".csv": "csv", ".tsv": "csv"}

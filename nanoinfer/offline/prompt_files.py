@@ -1,26 +1,29 @@
 """A file of prompts, read one row at a time."""
 
-import codecs
 import hashlib
 import itertools
 import json
 import logging
+import math
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
+from typing import BinaryIO
+
+import charset_normalizer
 
 from nanoinfer.offline.formats import READERS, SUFFIXES
-from nanoinfer.offline.rows import TEMPLATE_PARTS, NoSuchColumn, Row, make_row
+from nanoinfer.offline.rows import TEMPLATE_PARTS, NoSuchColumn, Row, has_prompt, make_row
+from nanoinfer.offline.tables import read_table
 from nanoinfer.text.encodings import as_text
 
-BINARY_STARTS = (
-    b"PK\x03\x04",
-    b"PAR1",
-    b"\x1f\x8b",
-    b"\xd0\xcf\x11\xe0",
-    b"%PDF-",
-)  # xlsx, parquet...
+# How xlsx, Parquet, gzip, xls and PDF files begin.
+BINARY_STARTS = b"PK\x03\x04", b"PAR1", b"\x1f\x8b", b"\xd0\xcf\x11\xe0", b"%PDF-"
+# Western, Chinese, Japanese, Korean and Cyrillic. A few words may fit several: the first one wins.
+CODE_PAGES = ["cp1252", "gb18030", "cp932", "cp950", "cp949", "euc_jp", "cp1251"]
+SAMPLE_BYTES = 2**20
 ROWS_TO_TRY = 20  # if none of the first rows has the column, the mistake is in the command
 
 
@@ -58,9 +61,11 @@ class PromptFile:
         )
 
     def _read(self) -> Iterator[Row]:
-        reader = READERS[self.format or SUFFIXES.get(Path(self.path).suffix.lower(), "text")]
+        kind = self.format or SUFFIXES.get(Path(self.path).suffix.lower(), "text")
+        table_reader = partial(read_table, has_prompt=partial(has_prompt, self.template))
+        reader = table_reader if kind == "csv" else READERS[kind]
         try:
-            encoding = self.encoding or (sniff(self.path) if self.is_regular else None)
+            encoding = self.encoding or (encoding_of(self.path) if self.is_regular else None)
             with (
                 sys.stdin.buffer if self.path == "-" else open(self.path, "rb") as stream,
                 as_text(stream, encoding) as file,
@@ -73,23 +78,33 @@ class PromptFile:
             raise ValueError(f"Cannot decode {self.path} ({error}). Check --encoding.") from error
 
 
-def sniff(path: str) -> str:
+def encoding_of(path: str) -> str:
     """Return a file's encoding. Excel and old Windows editors save in one that has no mark."""
     with open(path, "rb") as file:
         start = file.read(8)
         if start.startswith(BINARY_STARTS):
             raise ValueError(f"{path} is not a text file. Save it as CSV or JSON Lines.")
-        encoding = json.detect_encoding(start)
-        if encoding != "utf-8":
-            return encoding
         file.seek(0)
-        decoder, is_ascii = codecs.getincrementaldecoder("utf-8")("ignore"), True
-        while data := file.read(2**20):
-            if not decoder.decode(data).isascii():  # other encodings seldom make UTF-8 by chance
-                return encoding
-            is_ascii &= data.isascii()
-    if is_ascii:
-        return encoding
-    message = "%s is not UTF-8, so it is read as Windows-1252. If that is wrong, give --encoding."
-    logging.getLogger("nanoinfer").warning(message, path)
-    return "cp1252"
+        sample = lines_beyond_ascii(file)
+    unicode = json.detect_encoding(start)
+    if unicode != "utf-8" or sample.decode(errors="ignore").encode() == sample:
+        return unicode
+    matches = charset_normalizer.from_bytes(sample, threshold=1, cp_isolation=CODE_PAGES)
+    scores = {name: (m.chaos, -m.coherence) for m in matches for name in m.could_be_from_charset}
+    encoding = min(CODE_PAGES, key=lambda name: scores.get(name, (math.inf, 0)))
+    logging.getLogger("nanoinfer").warning(
+        "%s is not UTF-8, so it is read as %s: %r. If that is wrong, give --encoding.",
+        path,
+        encoding,
+        sample.decode(encoding, "replace")[:60],
+    )
+    return encoding
+
+
+def lines_beyond_ascii(file: BinaryIO) -> bytes:
+    """Return the first whole lines that show something of the encoding, however far in they are."""
+    while (piece := file.read(SAMPLE_BYTES)).isascii() and piece:
+        pass
+    lines = (piece + file.read(SAMPLE_BYTES)).splitlines()
+    whole_lines = lines[:-1] if file.read(1) else lines
+    return b"\n".join(line for line in whole_lines if not line.isascii())

@@ -4,7 +4,7 @@ import json
 import re
 from typing import Any, NamedTuple
 
-from nanoinfer.offline.formats import Broken, Record
+from nanoinfer.offline.formats import Broken, Record, TableRow
 
 OTHER_NAMES = ["prompts", "text", "input", "question", "instruction"]  # if none is called "prompt"
 TEMPLATE_PARTS = re.compile(r"\{\{|\}\}|\\[nt\\]|\{([^{}]*)\}")
@@ -32,11 +32,31 @@ def make_row(number: int, record: Record, template: str | None) -> Row:
     if isinstance(record, Broken):
         return Row(number, None, {}, ValueError(record.cause))
     try:
-        return Row(
-            number, own_prompt(record) if template is None else fill(template, record), record
-        )
+        prompt = prompt_of(record, template)
+        if isinstance(record, TableRow) and is_empty(prompt, record, template):
+            raise ValueError(f"Line {record.line} has no prompt. Fill the cell, or delete the row.")
     except ValueError as error:
         return Row(number, None, record, error)
+    return Row(number, prompt, record)
+
+
+def prompt_of(record: dict[str, Any], template: str | None) -> Any:
+    return own_prompt(record) if template is None else fill(template, record)
+
+
+def is_empty(prompt: Any, record: dict[str, Any], template: str | None) -> bool:
+    """Is it what a row of empty cells would give?"""
+    empty = prompt_of(dict.fromkeys(record, ""), template)
+    return isinstance(prompt, str) and prompt.split() == empty.split()
+
+
+def has_prompt(template: str | None, names: list[str]) -> bool:
+    """Can a prompt be made from columns of these names?"""
+    try:
+        prompt_of(dict.fromkeys(names, ""), template)
+    except NoSuchColumn:
+        return False
+    return True
 
 
 def find(record: dict[str, Any], wanted: str) -> str | None:

@@ -92,3 +92,69 @@ def test_a_bad_row_spoils_no_other(read, monkeypatch, name, middle, cause):
 def test_a_file_that_is_of_no_use_is_refused_at_once(read, name, content, options, cause):
     with pytest.raises(ValueError, match=cause):
         read(name, content, **options)
+
+
+@pytest.mark.parametrize(
+    "encoding, prompts",
+    [
+        ("gbk", ["中国的首都是哪里？", "请写一首关于春天的诗"]),  # noqa: RUF001
+        ("big5", ["中國的首都是哪裡", "請寫一首關於春天的詩"]),
+        ("shift_jis", ["こんにちは", "日本の首都はどこですか"]),
+        ("euc_kr", ["안녕하세요", "한국의 수도는 어디입니까"]),
+        ("cp1251", ["Привет, как дела?", "Столица России"]),
+        ("cp1252", ["Café, naïve", "Où est la bibliothèque ?"]),
+        ("cp1252", ["Hello", "The price is 5€"]),
+        ("cp1252", ["Hello", "It\u2019s fine"]),
+    ],
+)
+@pytest.mark.parametrize("plain_lines", [0, 1500])
+def test_a_code_page_is_recognised_and_named(read, caplog, encoding, prompts, plain_lines):
+    prompts = ["plain " * 200] * plain_lines + prompts
+    assert [row.prompt for row in read("a.txt", "\n".join(prompts).encode(encoding))] == prompts
+    assert "is not UTF-8, so it is read as" in caplog.text
+
+
+@pytest.mark.parametrize("text", ["coding: cp1252 é", "Ã©¤¦§ ±µ¶", "é" * 1_500_000], ids=range(3))
+def test_utf_8_is_never_taken_for_anything_else(read, caplog, text):
+    assert read("a.txt", "a" + text)[0].prompt == "a" + text and not caplog.text
+
+
+@pytest.mark.parametrize(
+    "prompts",
+    [
+        ['"Hello, he said', "and then", 'it was 12"'],
+        ['"Never closed', "second", "third"],
+        ['"Hi" she said', '"Bye', 'and "so" on'],
+    ],
+)
+def test_a_lone_quote_in_a_tsv_is_a_character(read, prompts):
+    text = "id\tprompt\n" + "".join(f"{i}\t{prompt}\n" for i, prompt in enumerate(prompts))
+    assert [row.prompt for row in read("a.tsv", text)] == prompts
+
+
+def test_a_quoted_cell_in_a_tsv_may_hold_lines_and_tabs(read):
+    [row] = read("a.tsv", 'id\tprompt\n1\t"def f():\n\treturn ""a"""\n')
+    assert row.prompt == 'def f():\n\treturn "a"'
+
+
+@pytest.mark.parametrize("title", ["My quiz\n", "Prompts\n\n", "Quiz;\nMade in May;\n;\n"])
+@pytest.mark.parametrize("template", [None, "{prompt}"])
+def test_a_title_above_the_header_is_skipped(read, caplog, title, template):
+    rows = read("a.csv", title + "id;prompt\n1;a, b\n2;c\n", template=template)
+    assert [row.prompt for row in rows] == ["a, b", "c"] and "as a title" in caplog.text
+
+
+def test_a_row_is_not_taken_for_the_header(read):
+    with pytest.raises(ValueError, match=r"no column 'prompt' among \['id', 'kind'\]"):
+        read("a.csv", "id,kind\n1,question\n2,answer\n")
+
+
+@pytest.mark.parametrize("template", [None, "Q: {prompt}"])
+def test_an_empty_cell_is_no_prompt(read, template):
+    rows = read("a.csv", "id,prompt\n1,a\n2,\n3, \n4\n5,z", template=template)
+    assert [str(row.error)[:20] for row in rows[1:4]] == [f"Line {n} has no prompt" for n in "345"]
+    assert rows[0].error is rows[4].error is None
+
+
+def test_a_template_may_have_an_optional_column(read):
+    assert read("a.csv", "task,note\nAdd,\n", template="{task}:{note}")[0].prompt == "Add:"

@@ -1,0 +1,132 @@
+"""Reading CSV and TSV, as spreadsheets save them and as people type them."""
+
+import csv
+import itertools
+import logging
+from collections import deque
+from collections.abc import Callable, Iterator
+from typing import NamedTuple, TextIO
+
+from nanoinfer.offline.formats import LONGEST_LINE, Broken, Record, TableRow
+
+MOST_TITLE_LINES = 20
+# "\x1f" comes first, and so wins if there is only one column: no comma cuts a prompt.
+DELIMITERS = "\x1f,\t;|"
+
+
+class Header(NamedTuple):
+    line: int  # counted from 1
+    delimiter: str
+    spaced: bool  # as in `id, prompt`
+    num_cells: int
+    names: list[str]  # without the empty ones
+
+
+def read_table(file: TextIO, has_prompt: Callable[[list[str]], bool]) -> Iterator[Record]:
+    """`has_prompt` says whether a prompt can be made from columns of those names."""
+    csv.field_size_limit(LONGEST_LINE)
+    top = list(itertools.islice(file, MOST_TITLE_LINES + 1))
+    header = find_header(top, has_prompt)
+    names: list[str] = []
+    for line, cells in split_rows(itertools.chain(top[header.line - 1 :], file), header):
+        if isinstance(cells, Broken):
+            if not names:
+                raise ValueError(cells.cause)
+            yield cells
+        elif any(cell.strip() for cell in cells):
+            if names:
+                yield table_row(names, cells, line)
+            else:
+                names = column_names(cells)
+
+
+def find_header(top: list[str], has_prompt: Callable[[list[str]], bool]) -> Header:
+    """Return the first line that names a prompt's columns, if only titles stand above it."""
+    hints = [line[4] for line in top if line.lower().startswith("sep=") and len(line) == 6]
+    lines = [
+        as_header(number, line, hints[0] if hints else DELIMITERS)  # Excel reads such a hint
+        for number, line in enumerate(top, 1)
+        if line.strip(DELIMITERS + ' "\n') and not line.lower().startswith("sep=")
+    ]
+    for index, header in enumerate(lines):
+        titles, below = lines[:index], lines[index + 1 : index + 2]
+        under_titles = all(len(title.names) < max(2, len(header.names)) for title in titles)
+        is_title = [name.lower() for name in header.names] == ["prompts"] and any(
+            len(line.names) > 1 and has_prompt(line.names) for line in below
+        )
+        if under_titles and has_prompt(header.names) and not is_title:
+            if titles:
+                message = "The header is on line %d. What stands above it is skipped as a title."
+                logging.getLogger("nanoinfer").warning(message, header.line)
+            return header
+    return lines[0] if lines else as_header(1, "", DELIMITERS)
+
+
+def as_header(number: int, line: str, delimiters: str) -> Header:
+    """The delimiter is the one that cuts the line into the most cells."""
+    splits = {mark: next(csv.reader([line], delimiter=mark), []) for mark in delimiters}
+    delimiter = max(splits, key=lambda mark: len(splits[mark]))
+    names = [cell.strip(' "') for cell in splits[delimiter] if cell.strip()]
+    return Header(number, delimiter, f"{delimiter} " in line, len(splits[delimiter]), names)
+
+
+def split_rows(lines: Iterator[str], header: Header) -> Iterator[tuple[int, list[str] | Broken]]:
+    """Yield each row's first line number and its cells. A quoted cell may hold several lines."""
+    read: list[str] = []  # the lines of this row
+    put_back: deque[str] = deque()
+
+    def next_line() -> str:
+        if line := put_back.popleft() if put_back else next(lines, ""):
+            read.append(line)
+        return line
+
+    number = header.line
+    while True:
+        read.clear()
+        reader = csv.reader(
+            iter(next_line, ""),
+            delimiter=header.delimiter,
+            skipinitialspace=header.spaced,
+            strict=True,
+        )
+        cells: list[str] | Broken
+        try:
+            cells = next(reader)
+        except StopIteration:
+            return
+        except csv.Error as error:
+            where = f"Lines {number} to {number + len(read) - 1}"
+            cells = Broken(f"{where} are not valid CSV ({error}). Check the quotes.")
+        # Many programs write TSV with no quoting, so that a quote is a character like any other.
+        if header.delimiter == "\t" and (isinstance(cells, Broken) or are_rows(read, header)):
+            put_back.extendleft(reversed(read[1:]))
+            del read[1:]
+            cells = read[0].removesuffix("\n").split("\t")
+        yield number, cells
+        number += len(read)
+
+
+def are_rows(lines: list[str], header: Header) -> bool:
+    """Is each of these lines a whole row of TSV, although quotes make one row of them all?"""
+    rows = [line.split("\t") for line in lines if line.strip()]
+    return len(rows) > 1 and all(len(cells) == header.num_cells and cells[0] for cells in rows)
+
+
+def column_names(cells: list[str]) -> list[str]:
+    names = [cell.strip() for cell in cells]
+    for name in filter(None, names):
+        if names.count(name) > 1:
+            raise ValueError(f"The prompt file has two columns named {name!r}. Rename one.")
+    return names
+
+
+def table_row(names: list[str], cells: list[str], line: int) -> Record:
+    if any(cell.strip() for cell in cells[len(names) :]):
+        return Broken(
+            f"Line {line} has {len(cells)} cells, but there are {len(names)} columns. "
+            "Put quotes around a cell that holds the delimiter."
+        )
+    pairs = enumerate(itertools.zip_longest(names, cells[: len(names)], fillvalue=""), 1)
+    row = TableRow({name or f"column_{i}": cell for i, (name, cell) in pairs if name or cell})
+    row.line = line
+    return row
