@@ -74,7 +74,8 @@ class FlightRunner(Runner):
         self.tokens_in_flight: list[Tensor] = []
 
     def batch_of(self, chunks: Sequence[Chunk]) -> Batch:
-        padded = pad_chunks(chunks, self.sizes, self.spare_block)
+        hooked = self.model.replay.hooks.has_hooks(self.model)  # a hook must see only real rows
+        padded = pad_chunks(chunks, [] if hooked else self.sizes, self.spare_block)
         batch = upload(build_batch(padded, self.kv_cache.block_size), self.model.backend.device)
         if any(chunk.token_ids[-1] < 0 for chunk in chunks):
             self.fill(batch.token_ids)

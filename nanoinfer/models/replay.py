@@ -15,7 +15,7 @@ from dataclasses import replace
 from weakref import WeakKeyDictionary
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from nanoinfer.batch import Batch
 from nanoinfer.cache.kv_cache import KVCache
@@ -24,6 +24,7 @@ from nanoinfer.kernels.cpu.calls import CpuKernels
 from nanoinfer.kernels.reference import Kernels
 from nanoinfer.models.cuda_graph import CudaGraph
 from nanoinfer.models.elastic_tape import ElasticTape, fits_a_tape
+from nanoinfer.models.hooks import HookFinder
 from nanoinfer.models.static_batch import StaticBatch
 from nanoinfer.models.tape import CannotRecord
 
@@ -36,13 +37,14 @@ NARROWEST_TABLE = 64  # tables get this much room, or double it, ... so that few
 
 
 class Replay:
-    """Records a model's steps. Turn `enabled` off for hooks or a debugger."""
+    """Records a model's steps. Turn `enabled` off for a debugger."""
 
     def __init__(self, kernels: Kernels) -> None:
         self.kernels, self.enabled = kernels, True
         self.graphs: WeakKeyDictionary[KVCache, Graphs] = WeakKeyDictionary()
         self.tapes: WeakKeyDictionary[KVCache, ElasticTape] = WeakKeyDictionary()
         self.compiled: Forward | None = None  # stands in for the model in decode steps
+        self.hooks = HookFinder()
 
     def most_requests(self, device: torch.device) -> int:
         """Return the size of the largest decode step to pad and record ahead, which may be 0."""
@@ -54,7 +56,7 @@ class Replay:
     def run(self, forward: Forward, batch: Batch, kv_cache: KVCache) -> Tensor:
         """Return forward(batch, kv_cache). The next call may overwrite the result."""
         has_images = isinstance(batch, ImageBatch)  # which no recording would put in
-        if has_images:
+        if has_images or (isinstance(forward, nn.Module) and self.hooks.has_hooks(forward)):
             return forward(batch, kv_cache)
         if isinstance(self.kernels, CpuKernels):
             return self.from_a_tape(self.kernels, forward, batch, kv_cache)

@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 import torch
 
-from nanoinfer import GPT
+from nanoinfer import GPT, LLM, SamplingParams
 from nanoinfer.batch import Batch, Chunk, build_batch
 from nanoinfer.models.elastic_tape import MOST_REQUESTS, MOST_TOKENS
 from nanoinfer.models.llama import Llama
@@ -21,9 +21,15 @@ def decode_logits(model, steps=100):
     return torch.cat(rows)
 
 
+def follow_with(module, change):
+    """Have `module` pass its result through `change`. A hook would turn replay off by itself."""
+    forward = module.forward
+    module.forward = lambda *inputs: change(forward(*inputs))
+
+
 def test_a_replayed_step_has_the_same_bits_and_skips_the_python(tiny_model, c_kernels):
     model, calls = GPT.from_pretrained(tiny_model, kernels=c_kernels), []
-    model.blocks[0].register_forward_hook(lambda *_: calls.append(1))
+    follow_with(model.blocks[0], lambda x: calls.append(1) or x)
     replayed = decode_logits(model)
     assert len(calls) == 2, "one recording for each width of table"
     model.replay.enabled = False
@@ -32,7 +38,7 @@ def test_a_replayed_step_has_the_same_bits_and_skips_the_python(tiny_model, c_ke
 
 def test_a_model_that_computes_in_torch_is_not_replayed(tiny_model, c_kernels):
     model = GPT.from_pretrained(tiny_model, kernels=c_kernels)
-    model.blocks[0].register_forward_hook(lambda block, inputs, x: x * 2)
+    follow_with(model.blocks[0], lambda x: x * 2)
     logits = decode_logits(model, 5)
     assert not model.replay.enabled
     assert torch.equal(decode_logits(model, 5), logits)
@@ -92,10 +98,10 @@ def test_threads_with_caches_of_their_own_can_share_a_model(tiny_model, c_kernel
 def test_a_kernel_whose_rows_are_not_tokens_is_not_replayed(tiny_model, c_kernels):
     model = GPT.from_pretrained(tiny_model, kernels=c_kernels)
 
-    def in_half_rows(block, inputs, x):
+    def in_half_rows(x):
         return model.backend.kernels.log_softmax(x.view(2 * len(x), -1)).view(x.shape)
 
-    model.blocks[0].register_forward_hook(in_half_rows)
+    follow_with(model.blocks[0], in_half_rows)
     logits = decode_logits(model, 5)
     assert not model.replay.enabled
     assert torch.equal(decode_logits(model, 5), logits)
@@ -115,3 +121,23 @@ def test_a_tape_needs_no_more_memory_for_more_layers(tmp_path, c_kernels):
         return kept - sum(tensor.nbytes for tensor in others)
 
     assert bytes_of_activations(8) == bytes_of_activations(2)
+
+
+@pytest.mark.parametrize("async_scheduling", [False, True])
+@pytest.mark.parametrize("runs_before", [0, 1])
+def test_a_hook_sees_each_steps_real_rows(tiny_model, c_kernels, async_scheduling, runs_before):
+    llm = LLM(tiny_model, kernels=c_kernels, async_scheduling=async_scheduling)
+    model, seen = llm.engine.runner.model, []
+    prompts, params = ["ab", "cde", "f"], SamplingParams(max_tokens=3, ignore_eos=True)
+    for _ in range(runs_before):
+        llm.generate(prompts, params)
+    with model.blocks[0].register_forward_hook(lambda block, inputs, x: seen.append(x.clone())):
+        llm.generate(prompts, params)
+        assert [len(x) for x in seen] == [6, 3, 3]
+        model(Batch.of(list(b"ab")), model.new_kv_cache(1, 2))
+        assert torch.equal(seen[0][:2], seen[-1])
+
+    calls = []
+    follow_with(model.blocks[0], lambda x: calls.append(1) or x)
+    llm.generate(prompts, params)
+    assert len(calls) <= 1, "once the hook is gone, steps are replayed again"
