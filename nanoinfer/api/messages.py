@@ -9,11 +9,10 @@ whose methods the sandbox could not know to be harmless.
 
 import json
 from collections.abc import Mapping
-from contextlib import suppress
 from reprlib import repr as short
 from typing import Any
 
-from nanoinfer.text.chat import Message
+from nanoinfer.text.message_forms import Message
 from nanoinfer.validation import list_of, one_of
 
 EXAMPLE = '{"role": "user", "content": "Hello"}'
@@ -46,10 +45,7 @@ def read_message(message: object, images: list[Any]) -> Message:
         raise ValueError(f"Its content must be a string or a list of parts, not {short(content)}.")
     entries = {**message, "content": content}.items()  # a template would write a None as "None"
     plain: Message = plain_data("It", {key: value for key, value in entries if value is not None})
-    for call in list_of("tool_calls", plain.get("tool_calls")):
-        # OpenAI's clients send the arguments as JSON text, and templates expect them parsed.
-        with suppress(LookupError, TypeError, ValueError):
-            call["function"]["arguments"] = json.loads(call["function"]["arguments"])
+    list_of("tool_calls", plain.get("tool_calls"))
     return plain
 
 

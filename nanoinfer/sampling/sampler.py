@@ -19,6 +19,7 @@ from nanoinfer.sampling.params import LogitsProcessor, SamplingParams
 from nanoinfer.sampling.result import Logprob, Logprobs, Sample
 from nanoinfer.sampling.tempered import at_temperature
 from nanoinfer.sampling.top_k import NO_DISTRIBUTION, sample_token, top_k_ids
+from nanoinfer.text.detokenizer import continuation
 from nanoinfer.text.tokenizer import Tokenizer
 
 Errors = list[str | None]  # for each request, what went wrong in its processors
@@ -89,7 +90,7 @@ class Sampler:
         ranks = {token_id: int(ahead) + 1} | {leader: i + 1 for i, leader in enumerate(leaders)}
         values = self.kernels.log_softmax(logits[None])[0, list(ranks)].tolist()
         return {
-            token: Logprob(value, rank, self.tokenizer.decode([token]))
+            token: Logprob(value, rank, continuation(self.tokenizer, [token]))
             for (token, rank), value in zip(ranks.items(), values, strict=True)
         }
 

@@ -17,12 +17,12 @@ from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from nanoinfer.text.message_forms import Message, in_form, readable_form
 from nanoinfer.text.settings import read_settings
 
 if TYPE_CHECKING:
     from nanoinfer.text.sandbox import ChatTemplate
 
-Message = dict[str, Any]
 TOOL_TEMPLATE = "additional_chat_templates/tool_use.jinja"
 CUT = "\0the text goes on from here\0 "  # its last space shows whether the template trims
 
@@ -55,14 +55,20 @@ def compile_template(source: str) -> ChatTemplate:
 
 def render(template: ChatTemplate, messages: list[Message], variables: Mapping[str, Any]) -> str:
     """Return the text of a conversation. A content is a string or a list of parts."""
-    messages = [
-        {**m, "content": content_for(template, m["content"])} if "content" in m else m
-        for m in messages
-    ]
-    try:
-        return template.program.render({**variables, "messages": messages})
-    except Exception as error:  # a program can fail in any way
-        raise ValueError(f"The chat template refused the conversation: {error}") from None
+
+    def write(messages: list[Message]) -> str:
+        try:
+            return template.program.render({**variables, "messages": messages})
+        except Exception as error:  # a program can fail in any way
+            raise ValueError(f"The chat template refused the conversation: {error}") from None
+
+    form = readable_form(write, messages)
+    if form.content == "string" and any(map(has_image, messages)):
+        raise ValueError(
+            "This model's chat template has no place for an image. Choose a model that sees, "
+            "such as HuggingFaceTB/SmolVLM-256M-Instruct."
+        )
+    return write([in_form(message, form) for message in messages])
 
 
 def render_unfinished(
@@ -82,15 +88,6 @@ def render_unfinished(
     return before if after.startswith(" ") else before.rstrip()
 
 
-def content_for(template: ChatTemplate, content: Any) -> Any:
-    """Return a message's content in a form that this template can read."""
-    if isinstance(content, str) and not template.reads_strings:
-        return [{"type": "text", "text": content}]
-    if isinstance(content, list) and not template.reads_parts:
-        if any(part["type"] != "text" for part in content):
-            raise ValueError(
-                "This model's chat template has no place for an image. Choose a model that sees, "
-                "such as HuggingFaceTB/SmolVLM-256M-Instruct."
-            )
-        return "\n".join(part["text"] for part in content)
-    return content
+def has_image(message: Message) -> bool:
+    content = message.get("content")
+    return isinstance(content, list) and any(part["type"] != "text" for part in content)

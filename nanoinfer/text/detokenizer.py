@@ -10,7 +10,7 @@ Decoding each token alone would print three broken characters, so we hold the by
 """
 
 import codecs
-from collections.abc import Generator
+from collections.abc import Generator, Iterable
 from contextlib import closing
 
 from nanoinfer.text.tokenizer import Tokenizer
@@ -30,6 +30,11 @@ class Detokenizer:
     def flush(self) -> str:
         """End the text. A character that was cut short becomes U+FFFD."""
         return self.utf8.decode(b"", final=True)
+
+
+def continuation(tokenizer: Tokenizer, token_ids: Iterable[int]) -> str:
+    """Return the text of tokens that follow others. Unlike `decode`, it keeps a first space."""
+    return b"".join(map(tokenizer.token_bytes, token_ids)).decode(errors="replace")
 
 
 def stream_text(

@@ -41,7 +41,8 @@ def read_later_vocabulary(folder: Path) -> Vocabulary:
     library.no_truncation()  # settings left over from training would cut a prompt in silence
     library.no_padding()
 
-    to_bytes = byte_reader(library, path)
+    steps = decoder_steps(library)
+    to_bytes = byte_reader({step["type"] for step in steps}, path)
     added = library.get_added_tokens_decoder()
     by_id = {i: to_bytes(token) for token, i in library.get_vocab(with_added_tokens=False).items()}
     by_id |= {i: token.content.encode() for i, token in added.items()}
@@ -50,6 +51,7 @@ def read_later_vocabulary(folder: Path) -> Vocabulary:
         {token.content: i for i, token in added.items()},
         frozenset(i for i, token in added.items() if token.special),
         lambda text, with_start: library.encode(text, add_special_tokens=with_start).ids,
+        any(map(removes_first_space, steps)),
     )
 
 
@@ -74,12 +76,21 @@ def add_tokens(library: tokenizers.Tokenizer, tokens: list[dict[str, Any]]) -> N
             raise ValueError(f"the added {token['content']!r} would be {given}, not {token['id']}")
 
 
-def byte_reader(library: tokenizers.Tokenizer, path: Path) -> Callable[[str], bytes]:
-    """Return the function that turns this vocabulary's spellings into bytes."""
+def decoder_steps(library: tokenizers.Tokenizer) -> list[dict[str, Any]]:
     # A part's state is its piece of the JSON, so we need not parse the whole file a second time.
     part = library.decoder or library.pre_tokenizer
     decoder = json.loads(part.__getstate__()) if part else None
-    steps = {step["type"] for step in decoder.get("decoders", [decoder])} if decoder else set()
+    return decoder.get("decoders", [decoder]) if decoder else []
+
+
+def removes_first_space(step: dict[str, Any]) -> bool:
+    if step["type"] == "Metaspace":
+        return bool(step["prepend_scheme"] != "never")
+    return step["type"] == "Strip" and step["content"] == " " and step["start"] > 0
+
+
+def byte_reader(steps: set[str], path: Path) -> Callable[[str], bytes]:
+    """Return the function that turns this vocabulary's spellings into bytes."""
     if "ByteLevel" in steps:
         return byte_level_bytes
     if steps and steps <= SENTENCEPIECE_STEPS:

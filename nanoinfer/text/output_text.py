@@ -5,13 +5,13 @@ A stop string knows nothing of tokens. With the stop string "day Fri":
     tokens      " Thursday"  " Friday"
     text        " Thurs|day"  " Fri|day"      the answer is " Thurs"
 
-When " Thursday" arrives we cannot know yet, so a reader is not shown the last few characters
-until later ones have cleared them.
+When " Thursday" arrives we cannot know yet, so a reader is not shown "day" until later characters
+have cleared it.
 """
 
 from collections.abc import Sequence
 
-from nanoinfer.text.detokenizer import Detokenizer
+from nanoinfer.text.detokenizer import Detokenizer, continuation
 from nanoinfer.text.tokenizer import Tokenizer
 
 
@@ -46,16 +46,22 @@ class OutputText:
         self.skipped = tokenizer.special_ids if skip_special else frozenset()
         if stop:  # a special token that a stop string spells out must reach the text, to be found
             self.skipped -= {
-                i for i in self.skipped if any(tokenizer.decode([i]) in string for string in stop)
+                i for i in self.skipped if any(continuation(tokenizer, [i]) in s for s in stop)
             }
         self.text = ""
         self.finished = False
-        self.num_shown = 0
+        self.num_certain = self.num_shown = 0
 
     @property
     def certain(self) -> str:
         """The text that no stop string can take back."""
-        return self.text if self.finished else certain_part(self.text, self.stop)
+        if self.finished:
+            return self.text
+        end = max(len(certain_part(self.text, self.stop)), self.num_certain)
+        while end < len(self.text) and not any(s.startswith(self.text[end:]) for s in self.stop):
+            end += 1  # `certain_part` may hold back characters that begin no stop string
+        self.num_certain = end
+        return self.text[:end]
 
     def push(self, token_id: int, may_stop: bool = True) -> str | None:
         """Add a token. If it completes a stop string, cut the text there and return the string."""

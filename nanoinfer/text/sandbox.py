@@ -13,8 +13,6 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 class ChatTemplate(NamedTuple):
     program: Template
-    reads_parts: bool  # it loops over a message's content, as one that shows images must
-    reads_strings: bool
     reads_tools: bool
 
 
@@ -30,10 +28,8 @@ def compile_in_sandbox(source: str) -> ChatTemplate:
         tree, program = sandbox.parse(source), sandbox.from_string(source)
     except (TemplateError, SyntaxError, RecursionError) as error:
         raise ValueError(f"The chat template is not valid Jinja ({error}). Correct it.") from None
-    reads_parts = any("'content'" in repr(loop.iter) for loop in tree.find_all(nodes.For))
-    asks_if_string = any(test.name == "string" for test in tree.find_all(nodes.Test))
     reads_tools = any(name.name == "tools" for name in tree.find_all(nodes.Name))
-    return ChatTemplate(program, reads_parts, asks_if_string or not reads_parts, reads_tools)
+    return ChatTemplate(program, reads_tools)
 
 
 def raise_exception(message: str) -> NoReturn:

@@ -16,7 +16,8 @@ class Tokenizer:
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self.tokens, self.added, self.special_ids, self._encode = read_vocabulary(folder)
+        vocabulary = read_vocabulary(folder)
+        self.tokens, self.added, self.special_ids, self._encode, self._adds_space = vocabulary
         self.vocab_size = len(self.tokens)
         self.longest_token = max(map(len, self.tokens))
         self.sampling_defaults = sampling_defaults(folder)
@@ -69,10 +70,11 @@ class Tokenizer:
         return self.tokens[token_id]
 
     def decode(self, token_ids: Iterable[int], skip_special_tokens: bool = False) -> str:
-        """Return the text of `token_ids`. Bytes that make no character become U+FFFD."""
+        """Return the text that `token_ids` begin. Bytes that make no character become U+FFFD."""
         skipped = self.special_ids if skip_special_tokens else ()
         pieces = (self.token_bytes(i) for i in map(int, token_ids) if i not in skipped)
-        return b"".join(pieces).decode(errors="replace")
+        text = b"".join(pieces).decode(errors="replace")
+        return text.removeprefix(" ") if self._adds_space else text
 
 
 def read_vocabulary(folder: Path) -> Vocabulary:

@@ -25,6 +25,7 @@ class Vocabulary(NamedTuple):
     added: dict[str, int]  # the tokens that no merging makes, such as <|endoftext|>
     special_ids: frozenset[int]  # those of them that are signals, and no part of the text
     encode: Callable[[str, bool], list[int]]  # (text, whether to add the model's start token)
+    adds_space: bool = False  # before a text's first word, as SentencePiece does
 
 
 def byte_spellings() -> dict[int, str]:

@@ -220,3 +220,78 @@ def test_tools_that_a_template_ignores_get_a_warning(tokenizer, caplog):
     assert not caplog.messages
     text_of(tokenizer, [HI], tools=[TOOL], chat_template="{{ messages[0].content }}")
     assert "no place for tools" in caplog.text
+
+
+def each_message(body):
+    return "{% for m in messages %}<{{ m.role }}>" + body + "{% endfor %}"
+
+
+def calling(arguments, **fields):
+    call = {"function": {"name": "météo", "arguments": arguments}}
+    return [HI, {"role": "assistant", "tool_calls": [call], **fields}]
+
+
+AS_TEXT, AS_DICT = '{"town": "Nîmes"}', {"town": "Nîmes"}
+EACH_CALL = "{% for c in m.tool_calls %}CALL{% endfor %}"
+
+
+@pytest.mark.parametrize(
+    "call, wanted",
+    [
+        ("{{ '(' + c.function.arguments + ')' }}", AS_TEXT),
+        ("{{ c.function.arguments | tojson }}", AS_DICT),
+        ("{% for k, v in c.function.arguments.items() %}{{ k }}={{ v }}{% endfor %}", AS_DICT),
+    ],
+)
+@pytest.mark.parametrize("given", [AS_TEXT, AS_DICT])
+def test_arguments_get_the_form_that_the_template_reads(tokenizer, call, wanted, given):
+    template = each_message("{{ m.content }}" + EACH_CALL.replace("CALL", call))
+    ours = text_of(tokenizer, calling(given, content=""), chat_template=template)
+    assert ours == oracle(tokenizer.folder, calling(wanted, content=""), chat_template=template)[0]
+
+
+def test_arguments_that_came_as_text_are_never_printed_as_a_dict(tokenizer):
+    template = each_message(EACH_CALL.replace("CALL", "{{ c.function.arguments }}"))
+    assert AS_TEXT in text_of(tokenizer, calling(AS_TEXT), chat_template=template)
+
+
+@pytest.mark.parametrize(
+    "body, wanted",
+    [
+        ("{% if m.content is defined %}{{ m.content }}{% else %}CALLS{% endif %}", None),
+        ("{{ m.content + '|' }}CALLS", ""),
+        ("{{ m.content }}CALLS", None),
+    ],
+)
+@pytest.mark.parametrize("fields", [{"content": None}, {}])
+def test_no_content_beside_a_call_gets_the_form_that_the_template_reads(
+    tokenizer, body, wanted, fields
+):
+    calls = EACH_CALL.replace("CALL", "{{ c.function.arguments | tojson }}")
+    options = {"chat_template": each_message(body.replace("CALLS", calls))}
+    ours = text_of(tokenizer, calling(AS_TEXT, **fields), **options)
+    assert ours == oracle(tokenizer.folder, calling(AS_DICT, content=wanted), **options)[0]
+    assert AS_TEXT in ours
+
+
+def test_a_template_that_asks_if_the_content_is_none_shows_the_call(tokenizer):
+    """transformers drops a None, and so loses the call."""
+    calls = EACH_CALL.replace("CALL", "{{ c.function.arguments }}")
+    body = "{% if m.content is none %}" + calls + "{% else %}{{ m.content }}{% endif %}"
+    text = text_of(tokenizer, calling(AS_TEXT, content=None), chat_template=each_message(body))
+    assert text == f"<user>Hi<assistant>{AS_TEXT}"
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "{{ m.content[0].text }}",
+        "{% set parts = m.content %}{% for p in parts %}{{ p.text }}{% endfor %}",
+        "{% if m.role is string %}{% for p in m.content %}{{ p.text }}{% endfor %}{% endif %}",
+        "{{ m.content | map(attribute='text') | join }}",
+    ],
+)
+def test_a_template_that_wants_parts_gets_them(tokenizer, body):
+    options = {"chat_template": each_message(body)}
+    parts = [m | {"content": [{"type": "text", "text": m["content"]}]} for m in CHAT]
+    assert text_of(tokenizer, CHAT, **options) == oracle(tokenizer.folder, parts, **options)[0]

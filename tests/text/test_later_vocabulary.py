@@ -139,3 +139,22 @@ def test_a_damaged_or_unknown_tokenizer_is_named(tmp_path):
     word_pieces.save(str(path))
     with pytest.raises(ValueError, match="is WordPiece"):
         Tokenizer(tmp_path)
+
+
+@given(text=MIXTURES)
+def test_a_text_without_its_start_token_decodes_as_transformers_does(small, text):
+    ours, theirs = small
+    ids = ours.encode(text)
+    for some, skip in (ids[1:], False), (ids, True):
+        expected = theirs.decode(some, skip, clean_up_tokenization_spaces=False)
+        assert ours.decode(some, skip_special_tokens=skip) == expected
+
+
+@pytest.mark.parametrize("scheme", ["always", "first", "never"])
+def test_a_metaspace_decoder_says_whether_the_first_space_goes(tmp_path, scheme):
+    path = str(save_sentencepiece(tmp_path) / "tokenizer.json")
+    library = tokenizers.Tokenizer.from_file(path)
+    library.decoder = tokenizers.decoders.Metaspace(prepend_scheme=scheme)
+    library.save(path)
+    ids = library.encode("the cat", add_special_tokens=False).ids
+    assert Tokenizer(tmp_path).decode(ids) == library.decode(ids)

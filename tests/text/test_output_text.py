@@ -1,9 +1,11 @@
 from types import SimpleNamespace
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from nanoinfer.text.output_text import OutputText, certain_part, first_stop
+from nanoinfer.text.tokenizer import Tokenizer
 
 
 def stream(tokens, stop, include_stop=False):
@@ -86,3 +88,12 @@ def test_certain_part_is_never_taken_back_and_never_far_behind(text, stops):
         assert len(text) - len(shown) < max(map(len, stops)), "that holds back too much"
         begun = [text[at:] for at in range(len(shown))]
         assert not any(stop.startswith(end) for stop in stops for end in begun), "shown too soon"
+
+
+@pytest.mark.parametrize(
+    "text, shown", [("Hello there", "Hello there"), ("Hello, and", "Hello"), (", an, a", ", an")]
+)
+def test_a_stream_is_denied_only_what_could_begin_a_stop_string(tiny_model, text, shown):
+    output = OutputText(Tokenizer(tiny_model), [", and so on" * 5], False, True)
+    pieces = [output.push(byte) or output.take_new_text() for byte in text.encode()]
+    assert "".join(pieces) == output.certain == shown
