@@ -20,7 +20,8 @@ from contextvars import copy_context
 from functools import partial
 from typing import Any, TypeVar
 
-from nanoinfer.api.jobs import Job, checked_job, own_copy
+from nanoinfer.api.checker import RequestChecker
+from nanoinfer.api.jobs import Job, own_copy
 from nanoinfer.api.llm import LLM
 from nanoinfer.api.output_stream import OutputStream
 from nanoinfer.api.outputs import RequestOutput
@@ -53,6 +54,7 @@ class AsyncLLM:
         # and with more workers than cores, all of them go to sleep after every kernel.
         load = partial(LLM, model, **options)
         self.engine = self._thread.submit(copy_context().run, load).result().engine
+        self._checker = RequestChecker(self.engine)
         self._under_way: dict[str, tuple[Ticket, OutputStream]] = {}
         self._turns: asyncio.Task[None] | None = None
         self._paused = self._has_mail = False
@@ -74,8 +76,7 @@ class AsyncLLM:
         self, prompt: Prompt, params: SamplingParams | None, request_id: str | None
     ) -> OutputStream:
         """The first half of `generate`: raise for a bad request, or else queue it."""
-        params = own_copy(params, self.engine)
-        job = await asyncio.to_thread(checked_job, self.engine, prompt, params)  # images are slow
+        job = await self._checker.checked_job(prompt, own_copy(params, self.engine))
         return self.add_job(job, request_id)
 
     def add_job(self, job: Job, request_id: str | None) -> OutputStream:

@@ -11,7 +11,7 @@ from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 from nanoinfer.api.async_llm import AsyncLLM
-from nanoinfer.api.jobs import checked_job
+from nanoinfer.api.checker import RequestChecker
 from nanoinfer.api.output_stream import OutputStream
 from nanoinfer.api.outputs import RequestOutput
 from nanoinfer.api.prompts import Prompt
@@ -45,6 +45,7 @@ class Replica:
         self.failure: ValueError | None = None
         try:
             self.llm = AsyncLLM(**options)
+            self.checker = RequestChecker(self.llm.engine)
         except ValueError as error:  # raised here, it would reach the user inside a page of Ray's
             self.failure = error
 
@@ -59,7 +60,7 @@ class Replica:
 
         Of the two results, the caller fetches only the first, which says that we are done.
         """
-        job = await asyncio.to_thread(checked_job, self.llm.engine, prompt, params)
+        job = await self.checker.checked_job(prompt, params)
         async for _ in self.llm.add_job(job._replace(params=SamplingParams(max_tokens=1)), None):
             pass
         cache_ids = with_stand_ins(job.prompt_ids, job.images)[:-1]  # the last is always computed

@@ -4,6 +4,7 @@ import asyncio
 import time
 import uuid
 from collections.abc import AsyncGenerator
+from contextlib import ExitStack
 from dataclasses import replace
 
 from nanoinfer.api.output_stream import OutputStream
@@ -12,6 +13,8 @@ from nanoinfer.serve.errors import raise_if_failed
 from nanoinfer.serve.fields import Streaming
 from nanoinfer.serve.metrics import Metrics
 from nanoinfer.serve.order import Json, Order, Piece, new_pieces
+
+MOST_TOKENS_ON_THE_LOOP = 16  # writing out the logprobs of more is left to a thread
 
 
 class Answer:
@@ -23,12 +26,13 @@ class Answer:
         self.heading = {"id": self.id, "created": int(time.time()), "model": model}
         self.streams: list[OutputStream] = []
         self.seen: dict[int, RequestOutput] = {}
+        self.cleanup = ExitStack()  # what else must be given back when it is closed
 
     async def whole(self) -> Json:
         async for number, output in self.results():
             self.seen[number] = output
         choices = [
-            self.choice(number, piece, streamed=False)
+            await self.choice(number, piece, streamed=False)
             for number, output in sorted(self.seen.items())
             for piece in new_pieces(None, output)
         ]
@@ -39,7 +43,7 @@ class Answer:
         async for number, output in self.results():
             before, self.seen[number] = self.seen.get(number), output
             for piece in new_pieces(before, output):
-                chunk = heading | {"choices": [self.choice(number, piece, streamed=True)]}
+                chunk = heading | {"choices": [await self.choice(number, piece, streamed=True)]}
                 if options.continuous_usage_stats:
                     chunk["usage"] = self.usage()
                 yield chunk
@@ -65,12 +69,14 @@ class Answer:
             if open_streams:
                 await bell.wait()
 
-    def choice(self, number: int, piece: Piece, streamed: bool) -> Json:
-        return {
-            "index": number * self.order.params.n + piece.sample,
-            **self.order.choice(piece, streamed),
-            "finish_reason": piece.finish_reason,
-        }
+    async def choice(self, number: int, piece: Piece, streamed: bool) -> Json:
+        echoed = (piece.is_first and piece.output.prompt_logprobs) or []
+        if len(echoed) + len(piece.logprobs or []) > MOST_TOKENS_ON_THE_LOOP:
+            fields = await asyncio.to_thread(self.order.choice, piece, streamed)
+        else:
+            fields = self.order.choice(piece, streamed)
+        index = number * self.order.params.n + piece.sample
+        return {"index": index, **fields, "finish_reason": piece.finish_reason}
 
     def usage(self) -> Json:
         outputs = self.seen.values()
@@ -89,6 +95,7 @@ class Answer:
             if not stream.finished:
                 self.metrics.finished.labels("abort").inc(self.order.params.n)
             stream.close()
+        self.cleanup.close()
 
 
 def without_tokens(output: RequestOutput) -> RequestOutput:

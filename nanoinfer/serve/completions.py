@@ -3,13 +3,14 @@
 from collections import Counter
 from collections.abc import Sequence
 from functools import partial
-from itertools import accumulate
 from reprlib import repr as short
 from typing import Any
 
 from nanoinfer.api.prompts import Prompt, TokensPrompt
+from nanoinfer.sampling.params import SamplingParams
 from nanoinfer.sampling.result import Logprobs
 from nanoinfer.serve.fields import MOST_ALTERNATIVES, Body, check_fields, flag_in, sampling_params
+from nanoinfer.serve.offsets import answer_offsets, prompt_offsets
 from nanoinfer.serve.order import Json, Order, Piece, finite, token_name
 from nanoinfer.text.tokenizer import Tokenizer
 from nanoinfer.validation import whole_number
@@ -29,7 +30,7 @@ def read_completion(body: Body, tokenizer: Tokenizer) -> Order:
         logprobs=logprobs,
         prompt_logprobs=logprobs if echo else None,
     )
-    choice = partial(write_choice, tokenizer, Counter(), echo)
+    choice = partial(write_choice, tokenizer, params, Counter(), echo)
     kind, prompts = "text_completion", read_prompts(body.get("prompt"))
     return Order(prompts, params, kind, kind, "cmpl", choice, scores_only=max_tokens == 0)
 
@@ -46,26 +47,32 @@ def read_prompts(value: object) -> list[Prompt]:
 
 
 def write_choice(
-    tokenizer: Tokenizer, sent: Counter[tuple[str, int]], echo: bool, piece: Piece, streamed: bool
+    tokenizer: Tokenizer,
+    params: SamplingParams,
+    sent: Counter[tuple[str, int]],
+    echo: bool,
+    piece: Piece,
+    streamed: bool,
 ) -> Json:
     """`sent` counts the characters that each answer's earlier pieces have had."""
-    output, text, logprobs = piece.output, piece.text, None
-    if echo and piece.is_first:
-        ids = output.prompt_token_ids
-        text = (tokenizer.decode(ids) if output.prompt is None else output.prompt) + text
-    if piece.logprobs is not None:
-        ids, entries = piece.token_ids, list[Logprobs | None](piece.logprobs)
-        if echo and piece.is_first:
-            ids, entries = output.prompt_token_ids + ids, (output.prompt_logprobs or []) + entries
-        answer, lengths = (output.request_id, piece.sample), [characters(tokenizer, i) for i in ids]
-        *offsets, sent[answer] = accumulate(lengths, initial=sent[answer])
-        logprobs = write_logprobs(tokenizer, ids, entries) | {"text_offset": offsets}
-    return {"text": text, "logprobs": logprobs}
+    output, echoed = piece.output, ""
+    echoed_ids = output.prompt_token_ids if echo and piece.is_first else []
+    if echoed_ids:
+        echoed = tokenizer.decode(echoed_ids) if output.prompt is None else output.prompt
+    if piece.logprobs is None:
+        return {"text": echoed + piece.text, "logprobs": None}
 
-
-def characters(tokenizer: Tokenizer, token_id: int) -> int:
-    """Return how many characters begin in a token."""
-    return sum(byte & 0xC0 != 0x80 for byte in tokenizer.token_bytes(token_id))
+    answer = output.request_id, piece.sample
+    hidden = tokenizer.special_ids if params.skip_special_tokens else frozenset()
+    start = sent[answer] + len(echoed)
+    *offsets, sent[answer] = answer_offsets(tokenizer, piece.token_ids, hidden, start)
+    if piece.is_first and piece.finish_reason:  # a stop string may have cut the text short
+        end = len(echoed) + len(piece.text)
+        offsets = [min(offset, end) for offset in offsets]
+    entries = [*((output.prompt_logprobs or []) if echoed_ids else []), *piece.logprobs]
+    logprobs = write_logprobs(tokenizer, echoed_ids + piece.token_ids, entries)
+    logprobs["text_offset"] = prompt_offsets(tokenizer, echoed_ids, echoed) + offsets
+    return {"text": echoed + piece.text, "logprobs": logprobs}
 
 
 def write_logprobs(

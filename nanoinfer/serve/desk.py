@@ -6,9 +6,10 @@ from contextlib import contextmanager
 
 from fastapi import Request
 
+from nanoinfer.api.checker import has_images
 from nanoinfer.sampling.params import num_samples
 from nanoinfer.serve.answer import Answer
-from nanoinfer.serve.body import read_body
+from nanoinfer.serve.body import BodyReader
 from nanoinfer.serve.errors import ApiError, bad_input
 from nanoinfer.serve.fields import Body, streaming
 from nanoinfer.serve.metrics import Metrics
@@ -17,24 +18,28 @@ from nanoinfer.serve.replies import Reply
 from nanoinfer.serve.service import Service, Settings
 from nanoinfer.text.tokenizer import Tokenizer
 
+MOST_WITH_IMAGES = 32  # requests in the engine. An image's tiles take 13 MB until its answer ends.
+
 
 class Desk:
     def __init__(self, service: Service, settings: Settings, metrics: Metrics) -> None:
         self.service, self.settings, self.metrics = service, settings, metrics
         self.arriving = 0  # samples that have their place, but are not in the engine yet
+        self.bodies = BodyReader(settings.max_body_bytes)
+        self.with_images = asyncio.Semaphore(MOST_WITH_IMAGES)
 
     async def take(self, request: Request, read: Callable[[Body, Tokenizer], Order]) -> Reply:
         """Every prompt is checked before a byte is sent, while the status can still say no."""
-        body, name = await read_body(request, self.settings.max_body_bytes), self.model_name
-        self.check_model(body.get("model", name))
-        try:
-            options = streaming(body)
-            order = await asyncio.to_thread(read, body, self.service.get_tokenizer())
-            answer = Answer(order, name, self.metrics)
-            with self.places(len(order.prompts) * num_samples(order.params)):
-                await self.start(answer)
-        except ValueError as error:
-            raise bad_input(error, body) from None
+        async with self.bodies.read(request) as body:
+            self.check_model(body.get("model", self.model_name))
+            try:
+                options = streaming(body)
+                order = await asyncio.to_thread(read, body, self.service.get_tokenizer())
+                answer = Answer(order, self.model_name, self.metrics)
+                with self.places(len(order.prompts) * num_samples(order.params)):
+                    await self.start(answer)
+            except ValueError as error:
+                raise bad_input(error, body) from None
         return Reply(answer, options)
 
     @property
@@ -63,6 +68,9 @@ class Desk:
     async def start(self, answer: Answer) -> None:
         order = answer.order
         try:
+            if any(map(has_images, order.prompts)):
+                await self.with_images.acquire()
+                answer.cleanup.callback(self.with_images.release)
             for number, prompt in enumerate(order.prompts):
                 request_id = f"{answer.id}-{number}"
                 stream = await self.service.add_request(prompt, order.params, request_id)
@@ -70,3 +78,4 @@ class Desk:
         except BaseException:  # a later prompt is bad, or we were cancelled
             answer.close()
             raise
+        order.prompts.clear()  # the engine has what it needs, and an image's file may be large

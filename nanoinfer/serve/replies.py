@@ -17,6 +17,8 @@ from nanoinfer.serve.answer import Answer
 from nanoinfer.serve.errors import ApiError
 from nanoinfer.serve.fields import Streaming
 
+END_OF_EVENTS = "data: [DONE]\n\n"
+
 
 class Reply(Response):
     """However this ends, the answer's requests end too."""
@@ -38,7 +40,18 @@ class Reply(Response):
             headers |= {"cache-control": "no-cache", "x-accel-buffering": "no"}  # for proxies
             await StreamingResponse(stream, 200, headers, "text/event-stream").stream_response(send)
         else:
-            await json_response(await self.answer.whole(), 200, headers)(scope, receive, send)
+            text = await whole_json(await self.answer.whole())
+            await Response(text, 200, headers, "application/json")(scope, receive, send)
+
+
+async def whole_json(body: dict[str, Any]) -> str:
+    """Return `body` as JSON. With logprobs it may be large, so others run between its choices."""
+    choices = []
+    for choice in body["choices"]:
+        choices.append(json.dumps(choice))
+        await asyncio.sleep(0)
+    start, _, end = json.dumps(body | {"choices": []}).rpartition("[]")
+    return f"{start}[{', '.join(choices)}]{end}"
 
 
 async def until_hang_up(work: Coroutine[Any, Any, None], receive: Receive) -> None:
@@ -68,11 +81,15 @@ async def events(
     """Write chunks as server-sent events. The status has gone out, so an error is one too."""
     try:
         async for chunk in chunks:
-            yield f"data: {json.dumps(chunk)}\n\n"
+            yield event(chunk)
     except ApiError as error:
         on_error(error)
-        yield f"data: {json.dumps(error.as_json())}\n\n"
-    yield "data: [DONE]\n\n"
+        yield event(error.as_json())
+    yield END_OF_EVENTS
+
+
+def event(data: dict[str, Any]) -> str:
+    return f"data: {json.dumps(data)}\n\n"
 
 
 def json_response(

@@ -17,6 +17,7 @@ from nanoinfer.cluster.launch import launch
 from nanoinfer.flags import arguments_for
 from nanoinfer.serve.app import make_app
 from nanoinfer.serve.service import Service, Settings
+from nanoinfer.serve.shutdown import with_shutdown_errors
 from nanoinfer.text.chat import compile_template
 
 logger = logging.getLogger("nanoinfer")
@@ -77,7 +78,7 @@ def listen(
 ) -> None:
     """On SIGTERM or Ctrl-C, uvicorn takes no new request, and waits for those under way."""
     config = uvicorn.Config(
-        make_app(service, settings),
+        with_shutdown_errors(make_app(service, settings)),
         log_level="warning",
         lifespan="off",
         timeout_graceful_shutdown=drain_seconds,  # type: ignore[arg-type]

@@ -10,6 +10,7 @@ from nanoinfer import LLM, AsyncLLM, SamplingParams
 from nanoinfer.serve.app import make_app
 from nanoinfer.serve.service import Settings
 from tests.images.photos import noise, saved
+from tests.text.vocabularies import START, save_later_model, save_sentencepiece
 from tests.tiny_smolvlm import save_tiny_smolvlm
 
 httpx = pytest.importorskip("httpx")
@@ -80,3 +81,23 @@ def test_a_failed_step_is_a_500_that_keeps_its_cause_to_the_log(
     assert "time_to_first_token_seconds_count 0.0" in metrics, "it never got a token"
     assert llm.stats().num_free_blocks == llm.stats().num_blocks
     assert call("/v1/completions", body | {"stream": False}).status_code == 200
+
+
+@pytest.mark.parametrize("prompt", ["the café", [START, 286, 256, 257]], ids=["text", "ids"])
+def test_offsets_point_into_the_text_whatever_the_tokenizer_adds(tmp_path, prompt):
+    call = client_of(AsyncLLM(save_later_model(tmp_path, save_sentencepiece)))
+    body = {"prompt": prompt, "echo": True, "logprobs": 0, "max_tokens": 2, "logit_bias": {286: 99}}
+    [choice] = call("/v1/completions", body).json()["choices"]
+    text, found = choice["text"], choice["logprobs"]
+    starts = found["text_offset"]
+    pieces = [text[start:end] for start, end in zip(starts, [*starts[1:], None], strict=True)]
+    if isinstance(prompt, str):
+        assert pieces == ["", "the", " ", "c", "a", "f", "é", " the", " the"]
+    else:
+        assert pieces == found["tokens"] == ["<s>", " the", " ", "a", " the", " the"]
+
+
+def test_no_offset_lies_past_a_text_that_was_cut(tiny_model):
+    body = {"prompt": "b", "logprobs": 0, "logit_bias": {97: 99}, "stop": "aaa"}
+    [choice] = client_of(AsyncLLM(tiny_model))("/v1/completions", body).json()["choices"]
+    assert choice["text"] == "" and choice["logprobs"]["text_offset"] == [0, 0, 0]

@@ -6,7 +6,9 @@ import signal
 import socket
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from functools import partial
 from urllib.parse import urlsplit
 
 import pytest
@@ -112,3 +114,16 @@ def test_sigterm_lets_answers_finish_and_then_exits(long_model):
         assert server.process.wait(30) == 0
         with closing(server.http), pytest.raises(httpx.TransportError):
             server.http.get("/health")
+
+
+def test_answers_that_outlast_the_drain_end_with_an_error(long_model):
+    with running_server(long_model, "--drain-seconds", 0.2) as server, ThreadPoolExecutor() as pool:
+        post = partial(server.http.post, "/v1/completions")
+        whole, stream = (pool.submit(post, json=ENDLESS | {"stream": s}) for s in (False, True))
+        server.wait_until(lambda: server.metric("running") == 2)
+        server.process.send_signal(signal.SIGTERM)
+        assert whole.result().status_code == 503
+        *_, error, done, _ = stream.result().text.split("\n\n")
+        assert json.loads(error.removeprefix("data: ")) == whole.result().json()
+        assert '"shutting_down"' in error and done == "data: [DONE]"
+        assert server.process.wait(30) == 0 and "Traceback" not in "".join(server.log)
