@@ -1,6 +1,7 @@
 """Carrying out a plan: the one place where requests become tensors, and tensors tokens."""
 
 from collections.abc import Sequence
+from itertools import groupby
 
 import torch
 from torch import Tensor
@@ -12,6 +13,7 @@ from nanoinfer.engine.image_cache import ImageCache
 from nanoinfer.engine.request import Request
 from nanoinfer.engine.scheduler import Plan
 from nanoinfer.models.model import Model
+from nanoinfer.sampling.logprobs import logprobs_of
 from nanoinfer.sampling.result import Sample
 from nanoinfer.sampling.sampler import Sampler
 from nanoinfer.text.tokenizer import Tokenizer
@@ -55,14 +57,17 @@ class Runner:
         for start in range(0, len(to_score), MOST_LOGIT_ROWS):
             piece = to_score[start : start + MOST_LOGIT_ROWS]
             logits = self.model.logits(hidden[piece])[:, : self.vocab_size]
-            for row, own in zip(piece, logits, strict=True):
-                self.score(*owners.pop(row), own)
+            self.score([owners.pop(row) for row in piece], logits)
         return hidden[list(owners)] if to_score else hidden
 
-    def score(self, request: Request, position: int, logits: Tensor) -> None:
-        """Note how likely the model found the prompt's token after `position`."""
-        known, count = request.token_ids[position + 1], request.params.prompt_logprobs or 0
-        request.prompt_logprobs.append(self.sampler.logprobs(logits, known, count))
+    def score(self, owners: list[tuple[Request, int]], logits: Tensor) -> None:
+        """Note, for each row's request and position, how likely the prompt's next token was."""
+        kernels, tokenizer = self.sampler.kernels, self.sampler.tokenizer
+        for request, places in groupby(owners, key=lambda owner: owner[0]):
+            known = [request.token_ids[position + 1] for _, position in places]
+            own, logits = logits[: len(known)], logits[len(known) :]
+            count = request.params.prompt_logprobs or 0
+            request.prompt_logprobs += logprobs_of(own, known, count, kernels, tokenizer)
 
     def prepare(self, plan: Plan, chunks: Sequence[Chunk]) -> Batch:
         """Copy the blocks that the plan asks for, and return the batch of its chunks."""
@@ -87,7 +92,7 @@ class Runner:
                 rows += [row] * (1 + len(request.forks))
                 requests += [request, *request.forks]
             else:  # the next token is known already, and we only score it
-                self.score(request, position, logits[row])
+                self.score([(request, position)], logits[row : row + 1])
         return rows, requests
 
 

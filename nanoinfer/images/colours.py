@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import ExifTags, Image
 
+STRIP_ROWS = 64
 # A camera stores its sensor's rows as they came, with a number that says how it was held.
 TURNS = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -30,12 +31,19 @@ def upright_rgb(image: Image.Image) -> Image.Image:
         image = from_array(grey)
         if clear is not None:  # the one shade that is transparent, which 8 bits cannot tell apart
             image.putalpha(from_array(grey != clear))
-    if image.has_transparency_data:
-        page = Image.new("RGBA", image.size, "white")
-        image = Image.alpha_composite(page, image.convert("RGBA"))
-    image = image.convert("RGB")
+    image = on_white(image) if image.has_transparency_data else image.convert("RGB")
     image.info = {}  # or the turn would be made again, if this image were ever read
     return image if turn is None else image.transpose(turn)
+
+
+def on_white(image: Image.Image) -> Image.Image:
+    """Work in strips. All at once would take three more copies, and hold the GIL for a second."""
+    page = Image.new("RGB", image.size)
+    for top in range(0, image.height, STRIP_ROWS):
+        strip = image.crop((0, top, image.width, min(top + STRIP_ROWS, image.height)))
+        white = Image.new("RGBA", strip.size, "white")
+        page.paste(Image.alpha_composite(white, strip.convert("RGBA")), (0, top))
+    return page
 
 
 def turn_of(image: Image.Image) -> Image.Transpose | None:

@@ -14,12 +14,12 @@ from torch import Tensor
 
 from nanoinfer.batch import int_tensor
 from nanoinfer.kernels.reference import Draw, Kernels
+from nanoinfer.sampling.logprobs import logprobs_of
 from nanoinfer.sampling.noise import noise_key
 from nanoinfer.sampling.params import LogitsProcessor, SamplingParams
-from nanoinfer.sampling.result import Logprob, Logprobs, Sample
+from nanoinfer.sampling.result import Logprobs, Sample
 from nanoinfer.sampling.tempered import at_temperature
-from nanoinfer.sampling.top_k import NO_DISTRIBUTION, sample_token, top_k_ids
-from nanoinfer.text.detokenizer import continuation
+from nanoinfer.sampling.top_k import NO_DISTRIBUTION, sample_token
 from nanoinfer.text.tokenizer import Tokenizer
 
 Errors = list[str | None]  # for each request, what went wrong in its processors
@@ -84,15 +84,7 @@ class Sampler:
 
     def logprobs(self, logits: Tensor, token_id: int, count: int) -> Logprobs:
         """Describe `token_id`, and the `count` likeliest tokens, in one row of logits."""
-        own, lower_ids, higher_ids = logits[token_id], logits[:token_id], logits[token_id:]
-        ahead = (lower_ids >= own).count_nonzero() + (higher_ids > own).count_nonzero()
-        leaders = top_k_ids(logits, count).tolist() if count else []
-        ranks = {token_id: int(ahead) + 1} | {leader: i + 1 for i, leader in enumerate(leaders)}
-        values = self.kernels.log_softmax(logits[None])[0, list(ranks)].tolist()
-        return {
-            token: Logprob(value, rank, continuation(self.tokenizer, [token]))
-            for (token, rank), value in zip(ranks.items(), values, strict=True)
-        }
+        return logprobs_of(logits[None], [token_id], count, self.kernels, self.tokenizer)[0]
 
 
 def rows_to_process(

@@ -6,6 +6,7 @@ the rest of the answer for nobody, in a seat and in blocks that somebody else is
 
 import asyncio
 import json
+import time
 from collections.abc import AsyncGenerator, Callable, Coroutine
 from typing import Any
 
@@ -48,8 +49,10 @@ async def whole_json(body: dict[str, Any]) -> str:
     """Return `body` as JSON. With logprobs it may be large, so others run between its choices."""
     choices = []
     for choice in body["choices"]:
+        began = time.perf_counter()
         choices.append(json.dumps(choice))
-        await asyncio.sleep(0)
+        if (seconds := time.perf_counter() - began) > 0.001:
+            await asyncio.sleep(seconds)  # the engine's thread needs the GIL too
     start, _, end = json.dumps(body | {"choices": []}).rpartition("[]")
     return f"{start}[{', '.join(choices)}]{end}"
 
