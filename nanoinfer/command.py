@@ -1,6 +1,7 @@
 """Manners that all of our commands share: a mistake gets one line, and a closed pipe gets none."""
 
 import argparse
+import errno
 import io
 import logging
 import os
@@ -43,7 +44,9 @@ def run_command(main: Callable[[], int | None]) -> NoReturn:
         discard_output()
         status = CLOSED_PIPE
     except (ValueError, OSError) as error:
-        print("error:", *str(error).splitlines(), file=sys.stderr)
+        is_full = getattr(error, "errno", None) == errno.ENOSPC
+        text = f"{error}. Free some space, or write elsewhere." if is_full else str(error)
+        print("error:", *text.splitlines(), file=sys.stderr)
         status = MISTAKE
         try:
             sys.stdout.flush()

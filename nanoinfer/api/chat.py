@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Mapping, Sequence
+from reprlib import repr as short
 from typing import Any, cast
 
 from nanoinfer.api.messages import plain_data, read_conversation
@@ -43,11 +44,14 @@ def chat_prompts(
         raise ValueError("chat_template must be the text of a Jinja template, not a file's name.")
     template = compile_template(chat_template)
     variables = template_variables(tokenizer, tools, chat_template_kwargs)
-    if variables["tools"] and not template.reads_tools:
+    if variables["tools"] and "tools" not in template.names:
         logging.getLogger("nanoinfer").warning(
             "This chat template has no place for tools, so the model will not see them. Describe "
             "them in a system message, or choose a model that was trained to call tools."
         )
+    if unused := sorted((chat_template_kwargs or {}).keys() - template.names, key=str):
+        message = "This chat template does not use %s, of the chat_template_kwargs."
+        logging.getLogger("nanoinfer").warning(message, short(unused))
     variables["add_generation_prompt"] = add_generation_prompt
     write = render_unfinished if continue_final_message else render
 

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from nanoinfer.bench.measure import Figures
+from nanoinfer.file_errors import writing
 
 COLUMNS = [  # heading, field, factor, format
     ("requests", "requests", 1, ".0f"),
@@ -57,4 +58,5 @@ def save_plot(path: Path, title: str, sweeps: Mapping[str, Sequence[Figures]]) -
             axes.set_xticks(xs, map(str, xs))
             axes.set(xlabel=x_label, ylabel=y_label, ylim=(0, 1.1 * max(ys, default=1)))
             axes.grid(alpha=0.3)
-    figure.savefig(path, dpi=110)
+    with writing(path):
+        figure.savefig(path, dpi=110)

@@ -12,6 +12,7 @@ from nanoinfer.bench import sweeps
 from nanoinfer.bench.machine import describe_machine
 from nanoinfer.bench.measure import Figures
 from nanoinfer.bench.report import HEADING, save_plot, table_row
+from nanoinfer.file_errors import writing
 from nanoinfer.flags import arguments_for
 from nanoinfer.models.loading import load_model
 
@@ -42,7 +43,8 @@ def run_sweeps(arguments: Namespace) -> None:
         }
         content |= {"machine": machine, "model": arguments.model, "setup": setup}
         content |= {name: list(map(asdict, runs)) for name, runs in results.items()}
-        arguments.json.write_text(json.dumps(content, indent=2))
+        with writing(arguments.json):
+            arguments.json.write_text(json.dumps(content, indent=2))
     if arguments.plot:
         save_plot(arguments.plot, title, results)
     tolerance = sweeps.tolerance(llm.engine.runner.model.backend)

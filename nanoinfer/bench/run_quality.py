@@ -11,6 +11,7 @@ from tqdm import tqdm
 
 from nanoinfer import __version__
 from nanoinfer.bench import quality
+from nanoinfer.file_errors import writing
 from nanoinfer.kernels.choosing import check_options
 from nanoinfer.models.loading import load_model
 from nanoinfer.text.encodings import as_text
@@ -49,7 +50,8 @@ def run_quality(arguments: Namespace) -> None:
         content = {"format": FORMAT, "version": VERSION, "nanoinfer": __version__}
         content |= {"model": arguments.model, "text": str(arguments.quality)}
         content |= {"formats": {name: asdict(figures) for name, figures in qualities.items()}}
-        arguments.json.write_text(json.dumps(content, indent=2))
+        with writing(arguments.json):
+            arguments.json.write_text(json.dumps(content, indent=2))
 
 
 def read_text(path: Path, characters: int) -> str:

@@ -15,6 +15,7 @@ from typing import Any
 
 from nanoinfer.engine.perfetto import perfetto_events
 from nanoinfer.engine.step import Phase, Step, Work
+from nanoinfer.file_errors import writing
 from nanoinfer.json_files import read_json_object
 
 FORMAT, VERSION = "nanoinfer-trace", 2  # version 1 had no drafts
@@ -37,7 +38,8 @@ class Trace:
         steps = [asdict(step) for step in self.steps]
         events = list(perfetto_events(self.steps))
         content = {"format": FORMAT, "version": VERSION, "traceEvents": events, "steps": steps}
-        Path(path).write_text(json.dumps(content))
+        with writing(path):
+            Path(path).write_text(json.dumps(content))
 
     @staticmethod
     def load(path: str | os.PathLike[str]) -> "Trace":

@@ -11,6 +11,7 @@ import re
 import textwrap
 from pathlib import Path
 
+from nanoinfer.file_errors import writing
 from nanoinfer.learn.catalog import chapter_of
 from nanoinfer.learn.exercise import CFile, CudaFile, Exercise, Hunt
 from nanoinfer.learn.handouts import is_attempt, stub_text, targets_of
@@ -86,7 +87,7 @@ def keep_copy(path: Path) -> Path:
     history.mkdir(exist_ok=True)
     copies = (history / f"{path.stem}.{n}{path.suffix}" for n in itertools.count(1))
     copy = next(copy for copy in copies if not copy.exists())
-    with copy.open("xb") as file:
+    with writing(copy), copy.open("xb") as file:
         file.write(path.read_bytes())
     return copy
 
@@ -96,7 +97,8 @@ def write_whole(path: Path, text: str) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{path.name}.{os.getpid()}")
     try:
-        draft.write_bytes(text.encode())
+        with writing(path):
+            draft.write_bytes(text.encode())
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)

@@ -13,7 +13,7 @@ from typing import Any
 # What describes the file, the training, the tokenizer, or the defaults of transformers' generate.
 HARMLESS = re.compile(
     r"""_.* | .*_token_id | .*(dropout|pdrop) | summary_.* | output_.* | return_dict.* | unsloth_.*
-    | model_type | architectures | auto_map | transformers_version | transformers\.js_config
+    | model_type | architectures | transformers_version | transformers\.js_config
     | dtype | torch_dtype | use_bfloat16 | torchscript | tf_legacy_loss | use_cache
     | attn_implementation | chunk_size_feed_forward | is_decoder | is_encoder_decoder
     | initializer_range | gradient_checkpointing | pretraining_tp | neftune_noise_alpha

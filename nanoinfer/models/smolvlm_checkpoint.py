@@ -8,9 +8,14 @@ from torch import Tensor
 
 from nanoinfer.models.checkpoints.checkpoint import Checkpoint
 from nanoinfer.models.checkpoints.renaming import full_name, siblings, stack
+from nanoinfer.models.known_settings import warn_of_unknown_settings
 from nanoinfer.models.llama_checkpoint import read_llama
+from nanoinfer.models.llama_config import KNOWN_SETTINGS
 from nanoinfer.models.smolvlm_config import SmolVLMConfig, read_vision, section
 
+# What training left in a text_config. transformers' SmolVLM reads none of it.
+UNUSED_IN_TEXT = {"perceiver_config", "pixel_shuffle_factor", "qk_layer_norms", "use_resampler"}
+UNUSED_IN_TEXT |= {"add_cross_attention"}
 # Each of our layers, and the checkpoint's layers that it is stacked from.
 PARTS = {
     "patch_embedding": ["embeddings.patch_embedding"],
@@ -37,6 +42,7 @@ def read_smolvlm(checkpoint: Checkpoint) -> tuple[SmolVLMConfig, Iterator[tuple[
         settings[name] = checkpoint.config.get(name) or settings.get(name)
     text, text_weights = read_llama(checkpoint, settings, "model.text_model.")
     vision, tiling = read_vision(checkpoint.config, checkpoint.folder)
+    warn_of_unknown_settings(settings, KNOWN_SETTINGS | UNUSED_IN_TEXT)
     config = SmolVLMConfig(**vars(text), vision=vision, tiling=tiling)
     return config, chain(text_weights, vision_weights(checkpoint))
 

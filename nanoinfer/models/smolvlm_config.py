@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from nanoinfer.images.tiling import LANCZOS, Tiling
+from nanoinfer.models.known_settings import warn_of_unknown_settings
 from nanoinfer.models.llama_config import LlamaConfig, without_nulls
 from nanoinfer.text.settings import read_settings
 from nanoinfer.validation import list_of, real_number, whole_number
@@ -66,6 +67,12 @@ SUPPORTED = {
     "do_normalize": True,
     "rescale_factor": 1 / 255,
 }
+KNOWN = {*SUPPORTED, *(name for name, _ in SIZES.values()), "layer_norm_eps", "max_image_size"}
+KNOWN |= {"size", "do_image_splitting", "resample", "image_mean", "image_std"}
+KNOWN |= {"text_config", "vision_config", "scale_factor", "tie_word_embeddings", "vocab_size"}
+# These change no answer: tiles are all of one size, and a picture is always made RGB.
+KNOWN |= {"do_pad", "do_convert_rgb", "image_processor_type", "processor_class", "video_sampling"}
+KNOWN |= {"use_base_siglip", "add_cross_attention", "data_format", "image_seq_len"}
 
 
 def read_vision(config: Mapping[str, Any], folder: Path) -> tuple[VisionConfig, Tiling]:
@@ -83,6 +90,7 @@ def read_vision(config: Mapping[str, Any], folder: Path) -> tuple[VisionConfig, 
                 f"The model has {name}={given[name]!r}, and nanoinfer computes only {value!r}. "
                 "Choose a version of the model with that."
             )
+    warn_of_unknown_settings({**config, **given}, KNOWN)
     resample = whole_number("resample", processor.get("resample", LANCZOS), 0, 5)
     options = {n: processor[n] for n in ("size", "do_image_splitting") if n in processor}
     return VisionConfig(

@@ -16,6 +16,7 @@ from typing import Any, BinaryIO
 
 from filelock import FileLock, Timeout
 
+from nanoinfer.file_errors import writing
 from nanoinfer.json_files import read_json_object
 
 FORMAT, VERSION = "nanoinfer-job", 1
@@ -41,7 +42,7 @@ def open_results(
 ) -> Iterator[tuple[BinaryIO, set[int]]]:
     """Yield the file to append to, and the indices of the rows that it has already."""
     if path.exists() and not path.is_file():  # a pipe or a device: there is nothing to keep
-        with path.open("wb") as stream:
+        with writing(path), path.open("wb") as stream:
             yield stream, set()
         return
     with only_writer(path):
@@ -52,8 +53,9 @@ def open_results(
             done = keep_whole_lines(path)
         else:
             path.write_bytes(b"")  # first, so that old results never stand under a new job's name
-            job_path.write_text(json.dumps({"format": FORMAT, "version": VERSION, "job": job}))
-        with path.open("ab") as file:
+            with writing(job_path):
+                job_path.write_text(json.dumps({"format": FORMAT, "version": VERSION, "job": job}))
+        with writing(path), path.open("ab") as file:
             yield file, done
 
 

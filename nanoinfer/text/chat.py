@@ -12,9 +12,11 @@ It runs in sandbox.py, and is shown only plain data.
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Mapping
 from functools import lru_cache
 from pathlib import Path
+from reprlib import repr as short
 from typing import TYPE_CHECKING, Any
 
 from nanoinfer.text.message_forms import Message, in_form, readable_form
@@ -62,7 +64,14 @@ def render(template: ChatTemplate, messages: list[Message], variables: Mapping[s
         except Exception as error:  # a program can fail in any way
             raise ValueError(f"The chat template refused the conversation: {error}") from None
 
-    form = readable_form(write, messages)
+    form, lost, _ = readable_form(write, messages)
+    if lost:
+        logging.getLogger("nanoinfer").warning(
+            "This chat template leaves out some or all of message %d, whose role is %s. Use a role "
+            "that it knows, or pass a chat_template.",
+            lost[0],
+            short(messages[lost[0]]["role"]),
+        )
     if form.content == "string" and any(map(has_image, messages)):
         raise ValueError(
             "This model's chat template has no place for an image. Choose a model that sees, "

@@ -17,7 +17,7 @@ from typing import Any
 
 import tokenizers
 
-from nanoinfer.text.settings import added_tokens
+from nanoinfer.text.settings import added_tokens, special_tokens
 from nanoinfer.text.vocabulary import END_OF_TEXT, Vocabulary, spelled_bytes
 
 ADDED_TOKEN_RULES = ["single_word", "lstrip", "rstrip", "normalized", "special"]
@@ -35,6 +35,7 @@ def read_later_vocabulary(folder: Path) -> Vocabulary:
     try:
         library = tokenizers.Tokenizer.from_file(str(path)) if path.exists() else gpt2_rules(folder)
         add_tokens(library, added_tokens(folder))
+        mark_as_special(library, special_tokens(folder))
     except Exception as error:  # it raises nothing more exact
         source = path if path.exists() else folder
         raise ValueError(f"{source} is not a tokenizer ({error}). Restore the file.") from None
@@ -74,6 +75,12 @@ def add_tokens(library: tokenizers.Tokenizer, tokens: list[dict[str, Any]]) -> N
         library.add_tokens([tokenizers.AddedToken(token["content"], **rules)])
         if (given := library.token_to_id(token["content"])) != token["id"]:
             raise ValueError(f"the added {token['content']!r} would be {given}, not {token['id']}")
+
+
+def mark_as_special(library: tokenizers.Tokenizer, tokens: set[str]) -> None:
+    """A token of the vocabulary that has a role, such as <pad>, is never cut into pieces."""
+    unmarked = tokens - {token.content for token in library.get_added_tokens_decoder().values()}
+    library.add_special_tokens([t for t in sorted(unmarked) if library.token_to_id(t) is not None])
 
 
 def decoder_steps(library: tokenizers.Tokenizer) -> list[dict[str, Any]]:

@@ -14,18 +14,25 @@ import itertools
 import json
 import re
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 Message = dict[str, Any]
 
 # These characters are of Unicode's private area. A repr escapes them, and so hides a marker.
-MARKER, ANY_MARKER, NOT_FOR_PRINTING = "\ue000{}\ue001", "\ue000[0-9]+\ue001", "\ue002"
+MARKER, ANY_MARKER, NOT_FOR_PRINTING = "\ue000{}\ue001", "\ue000([0-9]{1,9})\ue001", "\ue002"
 
 
 class Form(NamedTuple):
     content: str  # "as given", "string" or "parts"
     no_content: str  # "left out", "empty" or "none"
     arguments: str  # "parsed" or "text"
+
+
+class Trial(NamedTuple):
+    form: Form
+    lost: list[int]  # the messages of which some text does not come out
+    num_faults: int
 
 
 FORMS = [  # Of those that do equally well, the first is taken.
@@ -36,26 +43,31 @@ FORMS = [  # Of those that do equally well, the first is taken.
 ]
 
 
-def readable_form(write: Callable[[list[Message]], str], messages: list[Message]) -> Form:
+def readable_form(write: Callable[[list[Message]], str], messages: list[Message]) -> Trial:
     """Return the form in which the template, which `write` runs, shows the most of `messages`."""
-    markers = map(MARKER.format, itertools.count())
-    marked = [with_markers(message, lambda: next(markers)) for message in messages]
-    num_markers = int(next(markers)[1:-1])
-    faults: dict[Form, int] = {}
+    owners: list[int] = []  # the number of each marker's message
+
+    def new_marker(number: int) -> str:
+        owners.append(number)
+        return MARKER.format(len(owners) - 1)
+
+    marked = [with_markers(m, partial(new_marker, number)) for number, m in enumerate(messages)]
+    trials: list[Trial] = []
     tried = []
     for form in FORMS:
-        if (trial := [in_form(message, form) for message in marked]) in tried:
+        if (version := [in_form(message, form) for message in marked]) in tried:
             continue
-        tried.append(trial)
+        tried.append(version)
         try:
-            text = write(trial)
+            text = write(version)
         except ValueError:
             continue
-        num_lost = num_markers - len(set(re.findall(ANY_MARKER, text)))
-        faults[form] = num_lost + text.count(NOT_FOR_PRINTING)
-        if not faults[form]:
+        shown = set(map(int, re.findall(ANY_MARKER, text)))
+        lost = [number for marker, number in enumerate(owners) if marker not in shown]
+        trials.append(Trial(form, lost, len(lost) + text.count(NOT_FOR_PRINTING)))
+        if not trials[-1].num_faults:
             break
-    return min(faults, key=faults.__getitem__, default=FORMS[0])
+    return min(trials, key=lambda trial: trial.num_faults, default=Trial(FORMS[0], [], 0))
 
 
 def with_markers(message: Message, new_marker: Callable[[], str]) -> Message:

@@ -13,7 +13,7 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 class ChatTemplate(NamedTuple):
     program: Template
-    reads_tools: bool
+    names: frozenset[str]  # of the variables that it uses
 
 
 def compile_in_sandbox(source: str) -> ChatTemplate:
@@ -28,8 +28,7 @@ def compile_in_sandbox(source: str) -> ChatTemplate:
         tree, program = sandbox.parse(source), sandbox.from_string(source)
     except (TemplateError, SyntaxError, RecursionError) as error:
         raise ValueError(f"The chat template is not valid Jinja ({error}). Correct it.") from None
-    reads_tools = any(name.name == "tools" for name in tree.find_all(nodes.Name))
-    return ChatTemplate(program, reads_tools)
+    return ChatTemplate(program, frozenset(name.name for name in tree.find_all(nodes.Name)))
 
 
 def raise_exception(message: str) -> NoReturn:

@@ -28,13 +28,18 @@ def named_tokens(folder: Path) -> dict[str, str]:
     return {name: text for name, text in texts.items() if isinstance(text, str)}
 
 
+def special_tokens(folder: Path) -> set[str]:
+    """Return the tokens that have a role, and those that are listed as special without one."""
+    special = set(named_tokens(folder).values())
+    for name in "tokenizer_config.json", "special_tokens_map.json":
+        others = read_settings(folder, name).get("additional_special_tokens") or []
+        special |= {token["content"] if isinstance(token, dict) else token for token in others}
+    return special
+
+
 def added_tokens(folder: Path) -> list[dict[str, Any]]:
     """Return the tokens that were added after training, in the form that tokenizer.json has."""
-    config = read_settings(folder, "tokenizer_config.json")
-    special = set(named_tokens(folder).values())
-    for settings in config, read_settings(folder, "special_tokens_map.json"):
-        others = settings.get("additional_special_tokens") or []
-        special |= {token["content"] if isinstance(token, dict) else token for token in others}
+    config, special = read_settings(folder, "tokenizer_config.json"), special_tokens(folder)
     if described := config.get("added_tokens_decoder"):
         tokens = [{**token, "id": int(i)} for i, token in described.items()]
     else:  # older folders have only each token's text and id

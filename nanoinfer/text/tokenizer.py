@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from nanoinfer.text.settings import ids_in_role, read_settings, sampling_defaults
+from nanoinfer.text.unread_settings import warn_of_unread_settings
 from nanoinfer.text.vocabulary import END_OF_TEXT, Vocabulary, read_gpt2_vocabulary
 
 
@@ -29,6 +30,7 @@ class Tokenizer:
         self.bos_token_id = starts[0] if starts else None
         self.eos_token_id = ends[0] if ends else None
         self.end_token_ids = frozenset(ends)
+        warn_of_unread_settings(folder, b"".join(self.tokens[i] for i in self.encode("A")))
 
     def encode(self, text: str, add_special_tokens: bool = True) -> list[int]:
         """Return the ids of `text`. A special token that is typed out becomes that token.

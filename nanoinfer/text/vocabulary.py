@@ -8,16 +8,18 @@ The files cannot hold raw bytes, so each byte is spelled as a printable characte
 "Ġ", and a newline "Ċ". We turn the spellings back into bytes.
 """
 
+import zlib
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from nanoinfer.json_files import read_json_object
-from nanoinfer.text.settings import added_tokens
+from nanoinfer.text.settings import added_tokens, special_tokens
 
 # Endings such as 's, then letters, digits or other marks (each with one space before), then spaces.
 WORDS = r"'(?:s|t|re|ve|m|ll|d)| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+"
 END_OF_TEXT = "<|endoftext|>"
+GPT2_CHECKSUMS = [579868012, 1241107399]  # of its tokens in order, and of its merges
 
 
 class Vocabulary(NamedTuple):
@@ -45,7 +47,9 @@ def spelled_bytes(spelling: str) -> bytes:
 def read_gpt2_vocabulary(folder: Path) -> Vocabulary | None:
     """Return the vocabulary in `folder`, if it is of GPT-2's kind."""
     try:
-        spelled, extras = read_files(folder)
+        spelled, extras, merges = read_files(folder)
+        if merges is not None and not is_gpt2s_own(spelled, merges, folder):
+            return None
         if any(token["content"] != END_OF_TEXT for token in [*extras, *added_tokens(folder)]):
             return None  # where added tokens overlap, tiktoken picks among them in its own way
         added = {token["content"]: token["id"] for token in extras}
@@ -63,7 +67,15 @@ def read_gpt2_vocabulary(folder: Path) -> Vocabulary | None:
     return Vocabulary(tokens, added, special, lambda s, _: bpe.encode(s, allowed_special="all"))
 
 
-def read_files(folder: Path) -> tuple[dict[str, int], list[dict[str, Any]]]:
+def is_gpt2s_own(spelled: dict[str, int], merges: list[str], folder: Path) -> bool:
+    """tiktoken goes by the ids, and not by the list of merges. For GPT-2 the two agree."""
+    lists = sorted(spelled, key=spelled.__getitem__), merges
+    checksums = [zlib.crc32("\n".join(lines).encode()) for lines in lists]
+    return checksums == GPT2_CHECKSUMS and special_tokens(folder) <= {END_OF_TEXT}
+
+
+def read_files(folder: Path) -> tuple[dict[str, int], list[dict[str, Any]], list[str] | None]:
+    """Return the ids by spelling, the added tokens, and the merges if the folder lists them."""
     if (folder / "tokenizer.json").exists():
         tokenizer = read_json_object(folder / "tokenizer.json")
         splitter, finisher = tokenizer["pre_tokenizer"], tokenizer["post_processor"] or {}
@@ -75,10 +87,14 @@ def read_files(folder: Path) -> tuple[dict[str, int], list[dict[str, Any]]]:
             or finisher.get("type", "ByteLevel") != "ByteLevel"
             or any(token["lstrip"] or token["rstrip"] for token in tokenizer["added_tokens"])
         ):
-            return {}, []  # it changes, cuts or adds to the text in a way that we would not
-        return tokenizer["model"]["vocab"], tokenizer["added_tokens"]
+            return {}, [], []  # it changes, cuts or adds to the text in a way that we would not
+        merges = [m if isinstance(m, str) else " ".join(m) for m in tokenizer["model"]["merges"]]
+        return tokenizer["model"]["vocab"], tokenizer["added_tokens"], merges
     if not (folder / "vocab.json").exists():
         raise ValueError(f"{folder} has no tokenizer.json or vocab.json. Save the tokenizer there.")
     spelled = read_json_object(folder / "vocab.json")
     end = {"content": END_OF_TEXT, "id": spelled.get(END_OF_TEXT), "special": True}
-    return spelled, [end] if END_OF_TEXT in spelled else []
+    extras = [end] if END_OF_TEXT in spelled else []
+    if not (folder / "merges.txt").exists():
+        return spelled, extras, None
+    return spelled, extras, (folder / "merges.txt").read_text("utf-8", "replace").splitlines()[1:]

@@ -8,8 +8,11 @@ import torch
 
 from nanoinfer import LLM, Llama, SamplingParams, register_model
 from nanoinfer.models.hub import find_model
+from nanoinfer.text.tokenizer import Tokenizer
+from tests.text.vocabularies import save_sentencepiece
 from tests.tiny import save_tiny_model, tiny_weights
 from tests.tiny_llama import save_tiny_llama
+from tests.tiny_smolvlm import PROCESSOR, TEXT, VISION, save_tiny_smolvlm
 
 
 @pytest.mark.parametrize("with_base", [True, False])
@@ -121,3 +124,58 @@ def test_a_bad_recommended_setting_names_its_file_and_can_be_overridden(tmp_path
     with pytest.raises(ValueError, match=r"generation_config\.json.*top_p"):
         llm.generate("Hi")
     assert llm.generate("Hi", SamplingParams())
+
+
+@pytest.mark.parametrize(
+    ("file", "setting"),
+    [
+        ("generation_config.json", {"no_repeat_ngram_size": 3}),
+        ("generation_config.json", {"num_beams": 4}),
+        ("generation_config.json", {"stop_strings": ["\n"]}),
+        ("generation_config.json", {"from_the_future": True}),
+        ("tokenizer_config.json", {"add_bos_token": True}),
+        ("tokenizer_config.json", {"add_prefix_space": True}),
+        ("tokenizer_config.json", {"do_lower_case": True}),
+        ("tokenizer_config.json", {"split_special_tokens": True}),
+    ],
+)
+def test_a_setting_that_is_not_applied_is_named(tmp_path, caplog, file, setting):
+    (save_tiny_model(tmp_path) / file).write_text(json.dumps(setting))
+    Tokenizer(tmp_path)
+    assert f"{file} has {next(iter(setting))}=" in caplog.text
+
+
+def test_settings_that_are_applied_or_off_get_no_warning(tmp_path, caplog):
+    save_sentencepiece(tmp_path, add_bos_token=True, add_prefix_space=True)
+    settings = {"num_beams": 1, "typical_p": 1.0, "top_k": 5, "pad_token_id": 3, "min_length": 0}
+    (tmp_path / "generation_config.json").write_text(json.dumps(settings))
+    Tokenizer(tmp_path)
+    assert not caplog.text
+
+
+def test_a_model_that_brings_its_own_code_gets_a_warning(tmp_path, caplog):
+    LLM(save_tiny_llama(tmp_path, auto_map={"AutoModelForCausalLM": "modeling.Mine"}))
+    assert "auto_map" in caplog.text
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"novelty": 2},
+        {"text_config": TEXT | {"novelty": 2}},
+        {"vision_config": VISION | {"novelty": 2}},
+        {"processor": PROCESSOR | {"novelty": 2}},
+    ],
+)
+def test_an_unknown_setting_of_a_smolvlm_is_named_in_any_section(tmp_path, caplog, settings):
+    LLM(save_tiny_smolvlm(tmp_path, **settings))
+    assert "has novelty=2, which" in caplog.text
+
+
+@pytest.mark.real_weights
+@pytest.mark.parametrize(
+    "name", ["gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct", "HuggingFaceTB/SmolVLM-256M-Instruct"]
+)
+def test_real_models_get_no_warning(caplog, name):
+    LLM(name, num_blocks=8, max_model_len=64)
+    assert "nanoinfer does not" not in caplog.text

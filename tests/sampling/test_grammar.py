@@ -152,7 +152,7 @@ def test_a_sentencepiece_model_gains_no_space_and_may_use_any_end(tmp_path, end)
     llm = LLM(save_later_model(tmp_path, save_sentencepiece))
     [answer] = answers(llm, Shape(choice=["to the 🦉"]), logit_bias={end: 100})
     assert (answer.text, answer.token_ids[-1]) == ("to the 🦉", end)
-    assert [i for i in answer.token_ids if llm.get_tokenizer().decode([i]) == " the"] == [256 + 30]
+    assert [i for i in answer.token_ids if llm.get_tokenizer().tokens[i] == b" the"] == [256 + 30]
 
 
 BAD = [

@@ -295,3 +295,10 @@ def test_a_template_that_wants_parts_gets_them(tokenizer, body):
     options = {"chat_template": each_message(body)}
     parts = [m | {"content": [{"type": "text", "text": m["content"]}]} for m in CHAT]
     assert text_of(tokenizer, CHAT, **options) == oracle(tokenizer.folder, parts, **options)[0]
+
+
+def test_a_message_or_a_variable_that_the_template_ignores_gets_a_warning(tokenizer, caplog):
+    text_of(tokenizer, CHAT, chat_template_kwargs={"enable_thinking": False})
+    assert not caplog.messages
+    text_of(tokenizer, [HI, {"role": "note", "content": "Psst"}], chat_template_kwargs={"x": 1})
+    assert "message 1, whose role is 'note'" in caplog.text and "not use ['x']" in caplog.text

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from nanoinfer.models.hub import find_model
 from nanoinfer.text.detokenizer import Detokenizer
 from nanoinfer.text.tokenizer import Tokenizer
+from nanoinfer.text.vocabulary import byte_spellings, read_gpt2_vocabulary
 from tests.tiny import EOS, save_tiny_model
 
 AWKWARD = [
@@ -109,3 +110,33 @@ def test_added_tokens_get_transformers_ids_whichever_file_lists_them(
     for text in map("".join, texts):
         assert ours.encode(text) == theirs.encode(text)
         assert ours.decode(ours.encode(text)) == text
+
+
+@given(
+    order=st.permutations([("a", "b"), ("b", "c"), ("a", "bc"), ("ab", "c"), ("Ġ", "a")]),
+    ids=st.permutations(range(257, 263)),
+    num_merges=st.integers(0, 5),
+    pad_token=st.sampled_from([None, "<pad>"]),
+    as_one_file=st.booleans(),
+)
+def test_any_order_of_ids_and_merges_gets_transformers_ids(
+    tmp_path_factory, order, ids, num_merges, pad_token, as_one_file
+):
+    transformers, folder = pytest.importorskip("transformers"), tmp_path_factory.mktemp("merges")
+    vocabulary = {spelling: byte for byte, spelling in byte_spellings().items()}
+    vocabulary |= {"<|endoftext|>": 256}
+    vocabulary |= dict(zip(["ab", "bc", "abc", "Ġa", "ca", "<pad>"], ids, strict=True))
+    merges = "".join(f"{left} {right}\n" for left, right in order[:num_merges])
+    (folder / "vocab.json").write_text(json.dumps(vocabulary))
+    (folder / "merges.txt").write_text(f"#version: 0.2\n{merges}", encoding="utf-8")
+    (folder / "tokenizer_config.json").write_text(json.dumps({"pad_token": pad_token}))
+    theirs = transformers.GPT2Tokenizer.from_pretrained(folder)
+    if as_one_file:
+        theirs.backend_tokenizer.save(str(folder / "tokenizer.json"))
+    text = "abc abc ca,ca,bcab<pad>"
+    assert Tokenizer(folder).encode(text) == theirs.encode(text)
+
+
+@pytest.mark.real_weights
+def test_gpt2s_own_vocabulary_is_served_by_tiktoken():
+    assert read_gpt2_vocabulary(find_model("gpt2", weights=False))

@@ -8,6 +8,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 
 from nanoinfer.engine.speculation.heads import Heads
+from nanoinfer.file_errors import writing
 from nanoinfer.models.model import Model
 from nanoinfer.models.weights import load_weights
 
@@ -25,8 +26,12 @@ def save_heads(heads: Heads, path: Path, model: Model, model_name: str) -> None:
     tensors = {name: weight.detach().cpu() for name, weight in heads.named_parameters()}
     header = {"format": FORMAT, "version": VERSION, "model": model_name, "sizes": sizes_of(model)}
     unfinished = path.with_name(f"{path.name}.{os.getpid()}.part")
-    unfinished.write_bytes(save(tensors | {"shortlist": heads.shortlist.cpu()}, header))
-    unfinished.replace(path)
+    try:
+        with writing(path):
+            unfinished.write_bytes(save(tensors | {"shortlist": heads.shortlist.cpu()}, header))
+        unfinished.replace(path)
+    finally:
+        unfinished.unlink(missing_ok=True)
 
 
 def load_heads(name: str | os.PathLike[str], model: Model, vocab_size: int) -> Heads:
