@@ -46,7 +46,7 @@ class WorkerProcess:
         self.idle: list[subprocess.Popen[bytes]] = []  # the process, unless it is in a call or dead
         weakref.finalize(self, stop, self.idle)
 
-    def call(self, seconds: float, method: str, *arguments: Any) -> Any:
+    def call(self, seconds: int, method: str, *arguments: Any) -> Any:
         with self.lock:
             running = self.idle.pop() if self.idle else None
             is_alive = running is not None and running.poll() is None
@@ -76,7 +76,7 @@ def start_worker() -> subprocess.Popen[bytes]:
     )
 
 
-def exchange(process: subprocess.Popen[bytes], seconds: float, method: str, *arguments: Any) -> Any:
+def exchange(process: subprocess.Popen[bytes], seconds: int, method: str, *arguments: Any) -> Any:
     assert process.stdin and process.stdout
     try:
         pickle.dump((seconds, method, arguments), process.stdin)

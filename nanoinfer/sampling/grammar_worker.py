@@ -1,8 +1,8 @@
 """The program in which llguidance runs. grammar_process.py starts it, and says why.
 
 It reads pickled calls from its input, and writes each one's result or ValueError to its output.
-If a call takes too long, the program ends itself. faulthandler sees to that from a thread in C,
-which works even if native code holds the GIL, and even if the engine's process has died.
+If a call takes too long, a timer ends the program. That works even if native code holds the GIL,
+and even if the engine's process has died.
 """
 
 import faulthandler
@@ -51,6 +51,16 @@ class Worker:
         return self.matchers[number].bitmask_after(ids) if number in self.matchers else None
 
 
+def exit_after(seconds: int) -> None:
+    """Set the timer, or with 0 clear it."""
+    if sys.platform != "win32":
+        signal.alarm(seconds)
+    elif seconds:
+        faulthandler.dump_traceback_later(seconds, exit=True)  # slower, since it starts a thread
+    else:
+        faulthandler.cancel_dump_traceback_later()
+
+
 def main() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the engine's to handle
     worker, calls, results = Worker(), sys.stdin.buffer, sys.stdout.buffer
@@ -59,12 +69,12 @@ def main() -> None:
             seconds, method, arguments = pickle.load(calls)
         except EOFError:  # the engine's process has ended
             return
-        faulthandler.dump_traceback_later(seconds, exit=True)
+        exit_after(seconds)
         try:
             result = getattr(worker, method)(*arguments)
         except Exception as error:
             result = ValueError(str(error))
-        faulthandler.cancel_dump_traceback_later()
+        exit_after(0)
         pickle.dump(result, results)
         results.flush()
 
