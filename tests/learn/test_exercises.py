@@ -14,6 +14,7 @@ from nanoinfer.learn.exercise import CFile, Hunt
 from nanoinfer.learn.folder import answer_path
 from nanoinfer.learn.handouts import is_attempt, stub_text, targets_of, with_body
 from tests.learn.answer import Answer, solved_text
+from tests.released.frozen import RELEASES, frozen_json
 from tests.tools import require
 
 pytestmark = pytest.mark.slow
@@ -26,6 +27,13 @@ WRONG = [answer for module in MODULES for answer in module.WRONG]
 RIGHT = [answer for module in MODULES for answer in module.RIGHT]
 STUBS = [Answer(e.name, "the stub", text=stub_text(e)) for e in EXERCISES]
 SOLUTIONS = [Answer(e.name, "the engine's code", text=solved_text(e)) for e in EXERCISES]
+RELEASED = [
+    Answer(name, f"{description}, as saved with {release.name}", text=text)
+    for release in RELEASES
+    for name, frozen in frozen_json(release, "answers").items()
+    for description, text in frozen["right"].items()
+    if text not in [a.source() for a in SOLUTIONS + RIGHT if a.exercise == name]  # once is enough
+]
 
 
 def each(answers):
@@ -69,7 +77,7 @@ def secrets_of(exercise):
     return {line for line in lines if len(line) > 20 and line not in stub_text(exercise)}
 
 
-@each(SOLUTIONS + RIGHT)
+@each(SOLUTIONS + RIGHT + RELEASED)
 def test_a_right_answer_passes(answer, verdict):
     assert verdict.status == "passed", f"{verdict.test}: {verdict.message}"
 
