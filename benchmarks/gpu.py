@@ -29,9 +29,9 @@ from random_models import GPT2, LLAMA_1B, QWEN3_06B, Settings, save_random_model
 from nanoinfer import LLM, SamplingParams, __version__
 from nanoinfer.bench.gpu import BLOCK_SIZE, decode_inputs, device_seconds
 from nanoinfer.bench.machine import describe_machine
+from nanoinfer.graphs.cuda_graph import CudaGraph
 from nanoinfer.kernels.choosing import choose_kernels, lacks_bfloat16
 from nanoinfer.kernels.reference import Draw
-from nanoinfer.models.cuda_graph import CudaGraph
 from nanoinfer.models.llama_config import read_config
 
 FORMAT = 1

@@ -17,7 +17,7 @@ from safetensors.torch import load_file
 
 from nanoinfer import GPT
 from nanoinfer.kernels.cpu.build import load_library
-from nanoinfer.models.hub import find_model
+from nanoinfer.loading.hub import find_model
 
 OPTIONS = {"float32": {}, "bfloat16": {"dtype": "bfloat16"}}
 

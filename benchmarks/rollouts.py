@@ -18,7 +18,7 @@ import transformers
 
 from nanoinfer import LLM, SamplingParams
 from nanoinfer.bench.machine import describe_machine
-from nanoinfer.models.hub import find_model
+from nanoinfer.loading.hub import find_model
 
 SAMPLES, PROMPT_TOKENS, NEW_TOKENS = 8, 256, 32
 

@@ -23,10 +23,10 @@ from torch import Tensor
 from nanoinfer import LLM, SamplingParams
 from nanoinfer.bench.machine import describe_machine
 from nanoinfer.engine.engine import Engine
-from nanoinfer.engine.speculation.config import read_config
-from nanoinfer.engine.speculation.draft_model import load_draft_model
-from nanoinfer.engine.speculation.pacer import best_length, expected_tokens
-from nanoinfer.engine.speculation.setup import speculative_engine
+from nanoinfer.plugins.speculation.config import read_config
+from nanoinfer.plugins.speculation.draft_model import load_draft_model
+from nanoinfer.plugins.speculation.pacer import best_length, expected_tokens
+from nanoinfer.plugins.speculation.setup import speculative_engine
 from nanoinfer.text.tokenizer import Tokenizer
 
 NOTICE = (

@@ -13,7 +13,7 @@ from statistics import median
 
 from nanoinfer import LLM, SamplingParams
 from nanoinfer.bench.machine import describe_machine
-from nanoinfer.sampling.structured import StructuredOutputsParams
+from nanoinfer.plugins.structured.params import StructuredOutputsParams
 
 PERSON = {
     "type": "object",

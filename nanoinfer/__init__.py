@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from nanoinfer.cache.block_allocator import BlockAllocator as BlockAllocator
     from nanoinfer.cache.kv_cache import KVCache as KVCache
     from nanoinfer.engine.step import Step as Step
-    from nanoinfer.engine.trace import Trace as Trace
+    from nanoinfer.loading.registry import register_model as register_model
     from nanoinfer.models.gpt2 import GPT as GPT
     from nanoinfer.models.gpt2_checkpoint import GPTConfig as GPTConfig
     from nanoinfer.models.layers import Embedding as Embedding
@@ -28,10 +28,12 @@ if TYPE_CHECKING:
     from nanoinfer.models.layers import RMSNorm as RMSNorm
     from nanoinfer.models.llama import Llama as Llama
     from nanoinfer.models.model import Model as Model
-    from nanoinfer.models.registry import register_model as register_model
+    from nanoinfer.plugins.structured.params import (
+        StructuredOutputsParams as StructuredOutputsParams,
+    )
+    from nanoinfer.plugins.tracing.trace import Trace as Trace
     from nanoinfer.sampling.params import SamplingParams as SamplingParams
     from nanoinfer.sampling.result import Logprob as Logprob
-    from nanoinfer.sampling.structured import StructuredOutputsParams as StructuredOutputsParams
     from nanoinfer.simple.inference_engine import InferenceEngine as InferenceEngine
 
 __version__ = "0.1.0"
@@ -57,11 +59,11 @@ _HOMES = {
     "RolloutOutput": "api.rollout",
     "SamplingParams": "sampling.params",
     "Step": "engine.step",
-    "StructuredOutputsParams": "sampling.structured",
+    "StructuredOutputsParams": "plugins.structured.params",
     "TextPrompt": "api.prompts",
     "TokensPrompt": "api.prompts",
-    "Trace": "engine.trace",
-    "register_model": "models.registry",
+    "Trace": "plugins.tracing.trace",
+    "register_model": "loading.registry",
 }
 __all__ = list(_HOMES)
 

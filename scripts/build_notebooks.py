@@ -21,7 +21,7 @@ from nbformat import NotebookNode
 from traitlets.config import Config
 
 from nanoinfer import learn
-from nanoinfer.command import Parser, run_command
+from nanoinfer.console.command import Parser, run_command
 from nanoinfer.learn.catalog import find
 from nanoinfer.learn.exercise import CFile, TritonFunction
 

@@ -4,7 +4,7 @@ A file counts whole, even where only a part of it is on the way. Its code lines 
 are neither blank, nor a comment, nor a docstring; imports are code.
 
 On neither path are: loading a model and its vocabulary, the checks in validation.py, and what
-only makes it faster (the C and GPU kernels, models/replay.py and models/fusion.py). The second
+only makes it faster (the C and GPU kernels, graphs/replay.py and models/fusion.py). The second
 starts at `Engine`, below api/, and passes by the seams of images, processors and observers.
 """
 
@@ -16,7 +16,6 @@ PACKAGE = Path(__file__).parent.parent / "nanoinfer"
 ONE_REQUEST = [
     "simple/inference_engine.py",
     "text/tokenizer.py",
-    "cache/limits.py",
     "simple/prefill.py",
     "cache/block_allocator.py",
     "batch.py",

@@ -17,7 +17,8 @@ INTERNAL = {
     "GPTConfig": {"activation"},
     "KVCache": {"copy_block"},
     "Llama": {"embed"},
-    "Model": {"from_checkpoint", "hidden_states", "new_kv_cache", "run"},
+    "Model": {"hidden_states", "new_image_cache", "new_kv_cache", "run"},
+    "StructuredOutputsParams": {"logits_processor"},
 }
 
 

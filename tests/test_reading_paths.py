@@ -6,7 +6,7 @@ import pytest
 
 from scripts.reading_paths import MANY_REQUESTS, ONE_REQUEST, PACKAGE, count_lines
 
-ELSEWHERE = ("serve.", "cluster.", "sampling.grammar", "kernels.gpu.", "engine.speculation.")
+ELSEWHERE = ("serve.", "cluster.", "plugins.", "kernels.gpu.")
 
 
 def test_blank_lines_comments_and_docstrings_are_not_code():

@@ -20,7 +20,7 @@ from pathlib import Path
 from benchmarks.race.entrants import ENTRANTS, MODELS, OURS
 from benchmarks.race.worker import Worker
 from nanoinfer import __version__
-from nanoinfer.models.hub import find_model
+from nanoinfer.loading.hub import find_model
 
 REQUIREMENTS = Path(__file__).with_name("requirements.txt")
 LLAMA_CPP_PYTHON = "0.3.38"

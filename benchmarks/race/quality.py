@@ -13,7 +13,7 @@ from benchmarks.race.entrants import MODELS, OURS
 from benchmarks.race.home import REQUIREMENTS, Home
 from benchmarks.race.worker import ROOT
 from nanoinfer.bench.quality import cut_into_windows, kl_divergence
-from nanoinfer.models.hub import find_model
+from nanoinfer.loading.hub import find_model
 
 WINDOWS = 4
 

@@ -10,10 +10,10 @@ from typing import Any
 from nanoinfer.api.driver import Driver, Inbox
 from nanoinfer.api.jobs import checked_jobs
 from nanoinfer.api.prompts import Prompt
-from nanoinfer.engine.beam import BeamGroup
-from nanoinfer.sampling.beams import Beam
+from nanoinfer.plugins.beams.group import BeamGroup
+from nanoinfer.plugins.beams.search import Beam
+from nanoinfer.plugins.structured.params import StructuredOutputsParams
 from nanoinfer.sampling.params import MOST_SAMPLES, SamplingParams
-from nanoinfer.sampling.structured import StructuredOutputsParams
 from nanoinfer.text.tokenizer import Tokenizer
 from nanoinfer.validation import real_number, whole_number
 

@@ -23,13 +23,13 @@ from nanoinfer.api.jobs import checked_jobs, default_params, jobs_for, run_all, 
 from nanoinfer.api.outputs import RequestOutput
 from nanoinfer.api.prompts import Prompt, set_image_defaults
 from nanoinfer.api.rollout import RolloutOutput, rollout
+from nanoinfer.api.setup import Options, make_engine
 from nanoinfer.api.sync import sync_weights
 from nanoinfer.api.vllm_options import check_vllm_options
-from nanoinfer.cache.store.store import open_store
-from nanoinfer.engine.setup import Options, make_engine
 from nanoinfer.engine.stats import Stats
 from nanoinfer.engine.step import Observer
-from nanoinfer.models.loading import load_model
+from nanoinfer.loading.load import load_model
+from nanoinfer.plugins.kv_store.store import open_store
 from nanoinfer.sampling.params import SamplingParams, params_over
 from nanoinfer.text.tokenizer import Tokenizer
 

@@ -4,10 +4,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, TypedDict
 
-from nanoinfer.api.image_prompts import as_question, image_sources, place_images
 from nanoinfer.engine.images import PromptImage
 from nanoinfer.models.model import Model
-from nanoinfer.models.smolvlm import SmolVLM
+from nanoinfer.plugins.images.prompts import as_question, image_sources, place_images
+from nanoinfer.plugins.images.smolvlm import SmolVLM
 from nanoinfer.text.tokenizer import Tokenizer
 from nanoinfer.validation import flag, list_of, refuse_option, whole_number
 

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from nanoinfer.api.driver import Driver
 from nanoinfer.engine.engine import Engine
-from nanoinfer.models.state_dicts import translate
+from nanoinfer.loading.state_dicts import translate
 from nanoinfer.models.weights import is_plain_float, load_weights, weight_shapes
 
 Weights = Callable[[], Iterable[tuple[str, Tensor]]]  # each call yields them all, one at a time

@@ -3,8 +3,8 @@
 import importlib.util
 from pathlib import Path
 
-from nanoinfer.command import Parser, run_command
-from nanoinfer.flags import add_model_flags
+from nanoinfer.console.command import Parser, run_command
+from nanoinfer.console.flags import add_model_flags
 from nanoinfer.validation import whole_number
 
 ABOUT = """Measure the batched engine on dummy prompts, sampling with top-p.

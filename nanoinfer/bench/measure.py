@@ -11,7 +11,7 @@ import numpy as np
 from nanoinfer.api.llm import LLM
 from nanoinfer.api.outputs import RequestOutput
 from nanoinfer.api.prompts import TokensPrompt
-from nanoinfer.engine.trace import Trace
+from nanoinfer.plugins.tracing.trace import Trace
 from nanoinfer.sampling.params import SamplingParams
 
 OUTSIDE = {"schedule", "sample", "update"}  # the phases in which the model does not run

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from nanoinfer.bench.measure import Figures
-from nanoinfer.file_errors import writing
+from nanoinfer.files import writing
 
 COLUMNS = [  # heading, field, factor, format
     ("requests", "requests", 1, ".0f"),

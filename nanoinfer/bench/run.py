@@ -12,9 +12,9 @@ from nanoinfer.bench import sweeps
 from nanoinfer.bench.machine import describe_machine
 from nanoinfer.bench.measure import Figures
 from nanoinfer.bench.report import HEADING, save_plot, table_row
-from nanoinfer.file_errors import writing
-from nanoinfer.flags import arguments_for
-from nanoinfer.models.loading import load_model
+from nanoinfer.console.flags import arguments_for
+from nanoinfer.files import writing
+from nanoinfer.loading.load import load_model
 
 FORMAT, VERSION = "nanoinfer-bench", 1
 LOAD_OPTIONS = ["quantization", "load_format", "epoch", "use_ema"]

@@ -11,10 +11,9 @@ from tqdm import tqdm
 
 from nanoinfer import __version__
 from nanoinfer.bench import quality
-from nanoinfer.file_errors import writing
+from nanoinfer.files import as_text, writing
 from nanoinfer.kernels.choosing import check_options
-from nanoinfer.models.loading import load_model
-from nanoinfer.text.encodings import as_text
+from nanoinfer.loading.load import load_model
 
 FORMAT, VERSION = "nanoinfer-quality", 1
 LOAD_OPTIONS = ["kernels", "device", "epoch", "use_ema"]

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from typing import Any
 
 from nanoinfer import __version__
-from nanoinfer.command import Parser
-from nanoinfer.flags import add_engine_flags, add_model_flags
+from nanoinfer.console.command import Parser
+from nanoinfer.console.flags import add_engine_flags, add_model_flags
 from nanoinfer.offline.formats import FORMATS
 
 EXAMPLES = """examples:

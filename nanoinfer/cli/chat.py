@@ -14,9 +14,9 @@ from typing import TYPE_CHECKING, Any
 
 from nanoinfer.api.chat import chat_prompts
 from nanoinfer.api.jobs import Refused, check, checked_job
+from nanoinfer.files import as_text
 from nanoinfer.sampling.params import SamplingParams, num_samples
 from nanoinfer.text.chat import find_template
-from nanoinfer.text.encodings import as_text
 from nanoinfer.text.message_forms import Message
 
 if TYPE_CHECKING:

@@ -11,8 +11,8 @@ from nanoinfer.cli.arguments import (
     wants_records,
 )
 from nanoinfer.cli.collector import import_torch
-from nanoinfer.flags import check_engine_flags
-from nanoinfer.text.encodings import as_text
+from nanoinfer.console.flags import check_engine_flags
+from nanoinfer.files import as_text
 
 MOST_CHARACTERS = 10_000_000  # far more than any model takes: `yes | nanoinfer` must end too
 NEEDS = {"template": "prompts", "format": "prompts", "encoding": "prompts"}

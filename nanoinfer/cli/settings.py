@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import nanoinfer
 from nanoinfer.cli.arguments import given
 from nanoinfer.cli.structured import structured_outputs_of
-from nanoinfer.flags import arguments_for
+from nanoinfer.console.flags import arguments_for
 from nanoinfer.sampling.params import SamplingParams, params_over
 
 if TYPE_CHECKING:

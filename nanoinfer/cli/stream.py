@@ -7,7 +7,7 @@ from collections.abc import Generator
 from contextlib import closing
 
 from nanoinfer.cli.tally import statistics_line
-from nanoinfer.flags import arguments_for
+from nanoinfer.console.flags import arguments_for
 from nanoinfer.simple.inference_engine import InferenceEngine
 from nanoinfer.text.detokenizer import stream_text
 

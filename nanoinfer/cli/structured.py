@@ -3,8 +3,8 @@
 import os
 from argparse import Namespace
 
-from nanoinfer.sampling.structured import LONGEST, StructuredOutputsParams
-from nanoinfer.text.encodings import as_text
+from nanoinfer.files import as_text
+from nanoinfer.plugins.structured.params import LONGEST, StructuredOutputsParams
 
 FLAGS = ["json_schema", "json_object", "regex", "choice", "grammar"]
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from nanoinfer.cluster.placement import connect, share_of
 from nanoinfer.engine.engine import Engine
 from nanoinfer.engine.stats import Stats
-from nanoinfer.models.hub import find_model
+from nanoinfer.loading.hub import find_model
 from nanoinfer.text.tokenizer import Tokenizer
 from nanoinfer.validation import whole_number
 

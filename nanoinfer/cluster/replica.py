@@ -15,10 +15,10 @@ from nanoinfer.api.checker import RequestChecker
 from nanoinfer.api.output_stream import OutputStream
 from nanoinfer.api.outputs import RequestOutput
 from nanoinfer.api.prompts import Prompt
-from nanoinfer.cache.transfer import export_blocks, import_blocks
 from nanoinfer.engine.engine import Engine
 from nanoinfer.engine.images import with_stand_ins
 from nanoinfer.engine.stats import Stats
+from nanoinfer.plugins.kv_store.transfer import export_blocks, import_blocks
 from nanoinfer.sampling.params import SamplingParams
 
 Result = TypeVar("Result")

@@ -9,7 +9,7 @@ import secrets
 from collections import Counter
 from collections.abc import Callable, Sequence
 
-from nanoinfer.cache.limits import room_after_prompt
+from nanoinfer.cache.block_allocator import room_after_prompt
 from nanoinfer.cache.prefix_cache import PrefixCache
 from nanoinfer.engine.config import EngineConfig
 from nanoinfer.engine.group import Group, group_number
@@ -94,7 +94,8 @@ class Engine:
     def restart(self) -> None:
         """Empty the cache, and begin every unfinished group again. Each gets the same answer."""
         config = self.config
-        self.runner.images.clear()
+        if self.runner.images:
+            self.runner.images.clear()
         allocator = self.make_allocator(self)
         self.scheduler = Scheduler(allocator, config.max_num_seqs, config.max_num_batched_tokens)
         for group in self.groups.values():

@@ -9,7 +9,6 @@ from torch import Tensor
 from nanoinfer.batch import Batch, Chunk, build_batch
 from nanoinfer.cache.block_allocator import BlockAllocator
 from nanoinfer.cache.kv_cache import KVCache
-from nanoinfer.engine.image_cache import ImageCache
 from nanoinfer.engine.request import Request
 from nanoinfer.engine.scheduler import Plan
 from nanoinfer.models.model import Model
@@ -27,7 +26,7 @@ class Runner:
     def __init__(self, model: Model, tokenizer: Tokenizer, kv_cache: KVCache) -> None:
         self.model, self.kv_cache, self.vocab_size = model, kv_cache, tokenizer.vocab_size
         self.sampler = Sampler(model.backend.kernels, tokenizer)
-        self.images = ImageCache(model)
+        self.images = model.new_image_cache()  # None, unless the model sees
 
     def forward(self, plan: Plan, allocator: BlockAllocator) -> Tensor:
         """Run the model, and return a row of logits for each of the plan's `logit_positions`."""
@@ -73,7 +72,8 @@ class Runner:
         """Copy the blocks that the plan asks for, and return the batch of its chunks."""
         for source, target in plan.copies:
             self.kv_cache.copy_block(source, target)
-        return self.images.with_images(self.batch_of(chunks), plan.num_tokens)
+        batch = self.batch_of(chunks)
+        return self.images.with_images(batch, plan.num_tokens) if self.images else batch
 
     def batch_of(self, chunks: Sequence[Chunk]) -> Batch:
         return build_batch(chunks, self.kv_cache.block_size, self.model.backend.device)

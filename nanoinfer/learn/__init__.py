@@ -9,6 +9,9 @@ The engine is the solution, and its unit tests are the exercises: neither has a 
 """
 
 from nanoinfer.learn.mine import my_code
+from nanoinfer.learn.moved import serve_old_names
 from nanoinfer.learn.notebook import check, hint, solution, source, stub
 
 __all__ = ["check", "hint", "my_code", "solution", "source", "stub"]
+
+serve_old_names()

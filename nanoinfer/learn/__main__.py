@@ -1,6 +1,6 @@
 """python -m nanoinfer.learn"""
 
-from nanoinfer.command import run_command
+from nanoinfer.console.command import run_command
 from nanoinfer.learn.commands import main
 
 if __name__ == "__main__":

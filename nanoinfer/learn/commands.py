@@ -6,7 +6,7 @@ from argparse import Namespace
 from pathlib import Path
 from typing import NoReturn
 
-from nanoinfer.command import Parser
+from nanoinfer.console.command import Parser
 from nanoinfer.learn import notebook
 from nanoinfer.learn.catalog import all_exercises, select
 from nanoinfer.learn.checking.verdicts import check_saved, score

@@ -11,11 +11,10 @@ import re
 import textwrap
 from pathlib import Path
 
-from nanoinfer.file_errors import writing
+from nanoinfer.files import as_text, writing
 from nanoinfer.learn.catalog import chapter_of
 from nanoinfer.learn.exercise import CFile, CudaFile, Exercise, Hunt
 from nanoinfer.learn.handouts import is_attempt, stub_text, targets_of
-from nanoinfer.text.encodings import as_text
 
 FORMAT = 1
 STAMP = re.compile(r"(?:#|//) nanoinfer exercise \w+, format (\d{1,9})")

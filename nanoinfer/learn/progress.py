@@ -12,7 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from nanoinfer.json_files import read_json_object
+from nanoinfer.files import read_json_object
 from nanoinfer.learn.exercise import Exercise
 from nanoinfer.learn.folder import answer_path, write_whole
 

@@ -6,6 +6,8 @@ import textwrap
 from collections.abc import Iterable
 from pathlib import Path
 
+from nanoinfer.learn.moved import current_file
+
 PACKAGE = Path(__file__).resolve().parents[1]
 
 Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
@@ -15,7 +17,8 @@ class Target:
     """A file of the package, or a definition in it: "batch.py" or "batch.py::Batch.of"."""
 
     def __init__(self, spelling: str) -> None:
-        self.file, _, self.qualified_name = spelling.removeprefix("nanoinfer/").partition("::")
+        file, _, self.qualified_name = spelling.removeprefix("nanoinfer/").partition("::")
+        self.file = current_file(file)
         self.owner, _, self.name = self.qualified_name.rpartition(".")
         self.module = "nanoinfer." + self.file.removesuffix(".py").replace("/", ".")
         self.path = PACKAGE / self.file

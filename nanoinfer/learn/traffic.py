@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 from nanoinfer.api.llm import LLM
 from nanoinfer.engine.engine import Engine
 from nanoinfer.engine.step import Step
-from nanoinfer.engine.trace import Trace
+from nanoinfer.plugins.tracing.trace import Trace
 from nanoinfer.sampling.params import SamplingParams
 
 

@@ -9,8 +9,7 @@ import torch
 from torch import Tensor
 
 from nanoinfer.kernels.reference import Activation
-from nanoinfer.models.checkpoints.checkpoint import Checkpoint
-from nanoinfer.models.checkpoints.renaming import StoredAs, full_name, tie_head
+from nanoinfer.models.checkpoint import Checkpoint, StoredAs, full_name, tie_head
 from nanoinfer.models.known_settings import refuse_other_tasks
 from nanoinfer.validation import one_of, real_number, whole_number
 

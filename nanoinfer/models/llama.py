@@ -17,7 +17,7 @@ from nanoinfer.cache.kv_cache import KVCache
 from nanoinfer.kernels.backend import Backend
 from nanoinfer.kernels.reference import causal_attention
 from nanoinfer.models.attention import check_one_text
-from nanoinfer.models.checkpoints.checkpoint import Checkpoint
+from nanoinfer.models.checkpoint import Checkpoint
 from nanoinfer.models.fusion import fuse_norms
 from nanoinfer.models.layers import Embedding, Linear, RMSNorm
 from nanoinfer.models.llama_checkpoint import read_llama

@@ -12,8 +12,7 @@ from typing import Any
 
 from torch import Tensor
 
-from nanoinfer.models.checkpoints.checkpoint import Checkpoint
-from nanoinfer.models.checkpoints.renaming import StoredAs, full_name, siblings, stack, tie_head
+from nanoinfer.models.checkpoint import Checkpoint, StoredAs, full_name, siblings, stack, tie_head
 from nanoinfer.models.llama_config import LlamaConfig, read_config
 
 # Each of our layers, and the checkpoint's layers that it is stacked from.

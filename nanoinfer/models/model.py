@@ -15,14 +15,10 @@ from torch import Tensor, nn
 
 from nanoinfer.batch import Batch
 from nanoinfer.cache.kv_cache import KVCache
+from nanoinfer.graphs.replay import Replay
 from nanoinfer.kernels.backend import Backend
-from nanoinfer.kernels.choosing import check_options, choose_backend
-from nanoinfer.models.checkpoints.checkpoint import Checkpoint
-from nanoinfer.models.checkpoints.opening import open_checkpoint
-from nanoinfer.models.fit import check_fit
-from nanoinfer.models.known_settings import warn_of_unknown_settings
+from nanoinfer.models.checkpoint import Checkpoint
 from nanoinfer.models.layers import Embedding
-from nanoinfer.models.replay import Replay
 from nanoinfer.models.weights import load_weights, random_weights
 
 NamedTensors = Iterable[tuple[str, Tensor]]
@@ -85,6 +81,10 @@ class Model(nn.Module):
         sizes = total_blocks, block_size, config.n_layer, config.n_kv_head, config.head_dim
         return KVCache(*sizes, dtype=backend.dtype, device=backend.device)
 
+    def new_image_cache(self) -> Any:
+        """A model that sees returns what puts a step's images into its batch."""
+        return None
+
     @classmethod
     def from_pretrained(
         cls,
@@ -99,25 +99,6 @@ class Model(nn.Module):
 
         On the reference kernels it is an ordinary torch module, which can be trained.
         """
-        check_options(kernels, dtype, device, quantization)  # before a long download
-        return cls.from_checkpoint(open_checkpoint(model), dtype, kernels, device, quantization)
+        from nanoinfer.loading.load import load_as  # which itself imports this file
 
-    @classmethod
-    def from_checkpoint(
-        cls,
-        checkpoint: Checkpoint,
-        dtype: str | torch.dtype,
-        kernels: str,
-        device: str | torch.device,
-        quantization: str | None,
-    ) -> Self:
-        config, weights = cls.read(checkpoint)
-        backend = choose_backend(
-            kernels, dtype, device, checkpoint.dtype, config.head_dim, quantization
-        )
-        check_fit(cls, config, backend)
-        if cls.known_settings is not None:
-            warn_of_unknown_settings(checkpoint.config, cls.known_settings)
-        model = cls(config, backend=backend, weights=None if checkpoint.is_dummy else weights)
-        model.settings = checkpoint.config
-        return model
+        return load_as(cls, model, dtype, kernels, device, quantization)

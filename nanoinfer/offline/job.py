@@ -9,7 +9,7 @@ from typing import Any
 
 from nanoinfer.api.outputs import RequestOutput
 from nanoinfer.engine.engine import Engine
-from nanoinfer.models.checkpoints.opening import open_checkpoint
+from nanoinfer.loading.checkpoints.opening import open_checkpoint
 from nanoinfer.offline.rows import Row
 from nanoinfer.sampling.params import SamplingParams
 

@@ -14,10 +14,10 @@ from typing import BinaryIO
 
 import charset_normalizer
 
+from nanoinfer.files import as_text
 from nanoinfer.offline.formats import READERS, SUFFIXES
 from nanoinfer.offline.rows import TEMPLATE_PARTS, NoSuchColumn, Row, has_prompt, make_row
 from nanoinfer.offline.tables import read_table
-from nanoinfer.text.encodings import as_text
 
 # How xlsx, Parquet, gzip, xls and PDF files begin.
 BINARY_STARTS = b"PK\x03\x04", b"PAR1", b"\x1f\x8b", b"\xd0\xcf\x11\xe0", b"%PDF-"

@@ -16,8 +16,7 @@ from typing import Any, BinaryIO
 
 from filelock import FileLock, Timeout
 
-from nanoinfer.file_errors import writing
-from nanoinfer.json_files import read_json_object
+from nanoinfer.files import read_json_object, writing
 
 FORMAT, VERSION = "nanoinfer-job", 1
 START_OVER = "Choose another --output, or start over with --overwrite."

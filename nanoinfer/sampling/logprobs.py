@@ -9,6 +9,8 @@ from nanoinfer.sampling.top_k import top_k_ids
 from nanoinfer.text.detokenizer import continuation
 from nanoinfer.text.tokenizer import Tokenizer
 
+COLDEST = 1e-30  # float32 can still divide by this
+
 
 def logprobs_of(
     logits: Tensor, token_ids: list[int], count: int, kernels: Kernels, tokenizer: Tokenizer
@@ -47,3 +49,13 @@ def likeliest(logits: Tensor, count: int) -> list[list[int]]:
         leaders[:count] if distinct[row] else top_k_ids(logits[row], count).tolist()
         for row, leaders in enumerate(ids.tolist())
     ]
+
+
+def at_temperature(logits: Tensor, temperature: float) -> Tensor:
+    """Return a new row of logits whose softmax is the model's distribution at `temperature`.
+
+    It must hold no NaN and no plus infinity, however small the temperature is. But 0 means greedy,
+    and has no distribution to speak of: it counts as 1. Other requests may share the row, so it
+    must not be changed.
+    """
+    return (logits - logits.max()) / max(temperature or 1.0, COLDEST)

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol, Self, runtime_checkable
 
-from nanoinfer.sampling.structured import StructuredOutputsParams
 from nanoinfer.validation import flag, list_of, real_number, refuse_option, whole_number
 
 if TYPE_CHECKING:
     from torch import Tensor
+
+    from nanoinfer.text.tokenizer import Tokenizer
 
 # (prompt ids, output ids so far, one row of logits) -> the logits to sample from
 LogitsProcessor = Callable[[list[int], list[int], "Tensor"], "Tensor"]
@@ -18,6 +19,14 @@ LogitsProcessor = Callable[[list[int], list[int], "Tensor"], "Tensor"]
 MOST_SAMPLES = 256
 MOST_LOGPROBS = 100
 MOST_STOP_STRINGS, LONGEST_STOP_STRING = 64, 256
+
+
+@runtime_checkable
+class Constraint(Protocol):
+    """A rule that a whole answer must follow. StructuredOutputsParams is one."""
+
+    def logits_processor(self, params: SamplingParams, tokenizer: Tokenizer) -> LogitsProcessor:
+        """Return the processor that enforces it, and `min_tokens` too. Raise if there is none."""
 
 
 @dataclass(kw_only=True)
@@ -38,7 +47,7 @@ class SamplingParams:
     repetition_penalty: float = 1.0
     logit_bias: Mapping[int, float] | None = None
     logits_processors: Sequence[LogitsProcessor] | None = None
-    structured_outputs: StructuredOutputsParams | None = None
+    structured_outputs: Constraint | None = None
 
     max_tokens: int | None = 16  # None is as many as fit
     min_tokens: int = 0
@@ -98,7 +107,7 @@ class SamplingParams:
         self.logits_processors = list_of("logits_processors", self.logits_processors)
         if not all(map(callable, self.logits_processors)):
             raise ValueError("A logits processor must be a function of (prompt, output, logits).")
-        if not isinstance(self.structured_outputs, StructuredOutputsParams | None):
+        if not isinstance(self.structured_outputs, Constraint | None):
             raise ValueError(
                 "structured_outputs must be a StructuredOutputsParams, "
                 'as in StructuredOutputsParams(choice=["yes", "no"]).'

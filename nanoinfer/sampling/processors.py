@@ -31,9 +31,7 @@ def processors_for(
     if params.presence_penalty or params.frequency_penalty:
         processors.append(partial(penalise_use, params.presence_penalty, params.frequency_penalty))
     if params.structured_outputs:
-        from nanoinfer.sampling.grammar import FollowGrammar  # few requests need it
-
-        processors.append(FollowGrammar(params, tokenizer))  # which sees to min_tokens too
+        processors.append(params.structured_outputs.logits_processor(params, tokenizer))
     elif params.min_tokens:
         processors.append(partial(forbid_early_end, params.min_tokens, end_token_ids))
     return [*processors, *map(with_three_arguments, params.logits_processors or [])]

@@ -14,11 +14,10 @@ from torch import Tensor
 
 from nanoinfer.batch import int_tensor
 from nanoinfer.kernels.reference import Draw, Kernels
-from nanoinfer.sampling.logprobs import logprobs_of
+from nanoinfer.sampling.logprobs import at_temperature, logprobs_of
 from nanoinfer.sampling.noise import noise_key
 from nanoinfer.sampling.params import LogitsProcessor, SamplingParams
 from nanoinfer.sampling.result import Logprobs, Sample
-from nanoinfer.sampling.tempered import at_temperature
 from nanoinfer.sampling.top_k import NO_DISTRIBUTION, sample_token
 from nanoinfer.text.tokenizer import Tokenizer
 

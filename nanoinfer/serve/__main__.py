@@ -3,8 +3,8 @@
 import importlib.util
 import os
 
-from nanoinfer.command import Parser, run_command
-from nanoinfer.flags import add_engine_flags, add_model_flags, check_engine_flags
+from nanoinfer.console.command import Parser, run_command
+from nanoinfer.console.flags import add_engine_flags, add_model_flags, check_engine_flags
 from nanoinfer.validation import real_number, whole_number
 
 ABOUT = "Serve a model to OpenAI's clients, with a live view of the engine at /."

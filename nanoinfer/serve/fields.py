@@ -4,8 +4,8 @@ from collections.abc import Collection, Mapping
 from reprlib import repr as short
 from typing import Any, NamedTuple
 
+from nanoinfer.plugins.structured.params import StructuredOutputsParams
 from nanoinfer.sampling.params import SamplingParams, params_over
-from nanoinfer.sampling.structured import StructuredOutputsParams
 from nanoinfer.validation import flag, one_of, refuse_option
 
 Body = Mapping[str, Any]

@@ -14,7 +14,7 @@ import uvicorn
 from nanoinfer.api.async_llm import AsyncLLM
 from nanoinfer.api.llm import LLM
 from nanoinfer.cluster.launch import launch
-from nanoinfer.flags import arguments_for
+from nanoinfer.console.flags import arguments_for
 from nanoinfer.serve.app import make_app
 from nanoinfer.serve.service import Service, Settings
 from nanoinfer.serve.shutdown import with_shutdown_errors

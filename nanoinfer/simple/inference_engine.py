@@ -15,9 +15,8 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from nanoinfer.cache.block_allocator import BlockAllocator
-from nanoinfer.cache.limits import room_after_prompt
-from nanoinfer.models.loading import load_model
+from nanoinfer.cache.block_allocator import BlockAllocator, room_after_prompt
+from nanoinfer.loading.load import load_model
 from nanoinfer.sampling.noise import noise_key
 from nanoinfer.sampling.top_k import sample_token
 from nanoinfer.simple.decode import decode, decode_step

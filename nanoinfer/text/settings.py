@@ -7,7 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from nanoinfer.json_files import read_json_object
+from nanoinfer.files import read_json_object
 
 SAMPLING_NAMES = ["temperature", "top_k", "top_p", "min_p", "repetition_penalty"]
 

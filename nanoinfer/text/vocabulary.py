@@ -13,7 +13,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from nanoinfer.json_files import read_json_object
+from nanoinfer.files import read_json_object
 from nanoinfer.text.settings import added_tokens, special_tokens
 
 # Endings such as 's, then letters, digits or other marks (each with one space before), then spaces.

@@ -7,8 +7,8 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from nanoinfer.command import Parser, run_command
-from nanoinfer.flags import add_model_flags, arguments_for
+from nanoinfer.console.command import Parser, run_command
+from nanoinfer.console.flags import add_model_flags, arguments_for
 from nanoinfer.offline.prompt_files import PromptFile
 from nanoinfer.validation import whole_number
 
@@ -55,7 +55,7 @@ def run(arguments: Namespace, prompts: list[Any]) -> None:
     import torch
 
     from nanoinfer.api.llm import LLM
-    from nanoinfer.engine.speculation.heads_file import save_heads
+    from nanoinfer.plugins.speculation.heads_file import save_heads
     from nanoinfer.train_heads.texts import Texts, write_texts
     from nanoinfer.train_heads.training import agreement, new_heads, train
 

@@ -14,10 +14,10 @@ import torch.nn.functional as F
 from torch import Tensor
 from tqdm import tqdm
 
-from nanoinfer.engine.speculation.heads import Heads
 from nanoinfer.kernels.backend import Backend
 from nanoinfer.models.model import Model
 from nanoinfer.models.weights import load_weights, random_weights
+from nanoinfer.plugins.speculation.heads import Heads
 from nanoinfer.train_heads.texts import Texts
 
 SHORTLIST = 4096

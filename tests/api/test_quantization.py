@@ -6,8 +6,8 @@ import torch.nn.functional as F
 
 from nanoinfer import LLM, InferenceEngine, SamplingParams
 from nanoinfer.batch import Batch
-from nanoinfer.models.hub import find_model
-from nanoinfer.models.loading import load_model
+from nanoinfer.loading.hub import find_model
+from nanoinfer.loading.load import load_model
 from tests.tiny import save_tiny_model, tiny_weights
 from tests.tiny_llama import save_tiny_llama
 

@@ -7,7 +7,7 @@ import torch
 
 from nanoinfer import SamplingParams
 from nanoinfer.api.rollout import lay_out
-from nanoinfer.sampling.tempered import at_temperature
+from nanoinfer.sampling.logprobs import at_temperature
 from tests.tiny import EOS
 
 PROMPTS = [[5, EOS, 7, 8], [EOS, 9], [3]]  # the end token is real in these, and is the padding too

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from nanoinfer import LLM, SamplingParams
-from nanoinfer.models.hub import find_model
+from nanoinfer.loading.hub import find_model
 from tests.tiny import save_tiny_model
 from tests.tiny_llama import save_tiny_llama
 

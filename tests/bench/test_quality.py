@@ -11,7 +11,7 @@ from nanoinfer.batch import Batch
 from nanoinfer.bench.__main__ import main
 from nanoinfer.bench.quality import kl_divergence
 from nanoinfer.bench.roofline import step_timing
-from nanoinfer.engine.trace import Trace
+from nanoinfer.plugins.tracing.trace import Trace
 from tests.feedback import assert_close
 
 TEXT = "Seven geese flew over the mill, and the miller’s dog barked at each.\n" * 3  # noqa: RUF001

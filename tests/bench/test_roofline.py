@@ -18,7 +18,7 @@ from nanoinfer.bench.roofline import (
     step_timing,
 )
 from nanoinfer.engine.step import Work
-from nanoinfer.engine.trace import Trace
+from nanoinfer.plugins.tracing.trace import Trace
 from tests.feedback import kind
 from tests.tiny import CONFIG
 

@@ -11,8 +11,8 @@ from nanoinfer.batch import Chunk, build_batch
 from nanoinfer.bench.sweeps import logprob_error
 from nanoinfer.engine import flight
 from nanoinfer.engine.memory import default_num_blocks, step_bytes
-from nanoinfer.models import replay
-from nanoinfer.models.tape import Tape
+from nanoinfer.graphs import replay
+from nanoinfer.graphs.tape import Tape
 from tests.devices import DEVICES, ON_A_GPU
 
 PENALTIES = {

@@ -19,24 +19,24 @@ import torch
 
 from nanoinfer import SamplingParams, StructuredOutputsParams
 from nanoinfer.api.outputs import request_output
+from nanoinfer.api.setup import stored_cache
 from nanoinfer.cache import prefix_cache
 from nanoinfer.cache.kv_cache import KVCache
 from nanoinfer.cache.prefix_cache import PrefixCache
-from nanoinfer.cache.store import store
 from nanoinfer.engine import flight
 from nanoinfer.engine.config import EngineConfig
 from nanoinfer.engine.engine import Engine
 from nanoinfer.engine.overlap import OverlappedEngine
-from nanoinfer.engine.setup import stored_cache
-from nanoinfer.engine.speculation import engine as speculative
-from nanoinfer.engine.speculation.costs import Costs
-from nanoinfer.engine.speculation.draft_model import ModelDrafter
-from nanoinfer.engine.speculation.engine import SpeculativeEngine
-from nanoinfer.engine.speculation.heads import Heads, HeadsDrafter
-from nanoinfer.engine.speculation.ngram import NgramDrafter
-from nanoinfer.engine.speculation.pacer import Pacer
-from nanoinfer.models.loading import load_model
+from nanoinfer.loading.load import load_model
 from nanoinfer.models.weights import load_weights, random_weights
+from nanoinfer.plugins.kv_store import store
+from nanoinfer.plugins.speculation import engine as speculative
+from nanoinfer.plugins.speculation.costs import Costs
+from nanoinfer.plugins.speculation.draft_model import ModelDrafter
+from nanoinfer.plugins.speculation.engine import SpeculativeEngine
+from nanoinfer.plugins.speculation.heads import Heads, HeadsDrafter
+from nanoinfer.plugins.speculation.ngram import NgramDrafter
+from nanoinfer.plugins.speculation.pacer import Pacer
 from nanoinfer.sampling import sampler
 from tests.tiny_llama import save_tiny_llama
 

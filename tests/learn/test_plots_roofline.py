@@ -4,10 +4,10 @@ import pytest
 
 from nanoinfer import LLM, SamplingParams
 from nanoinfer.bench.roofline import Cost, Limits, Timing, step_timing
-from nanoinfer.engine.trace import Trace
 from nanoinfer.learn.plots import roofline as plots
 from nanoinfer.learn.plots.roofline import roofline, trace_roofline
 from nanoinfer.learn.plots.tiles import packing_diagram, tile_diagram
+from nanoinfer.plugins.tracing.trace import Trace
 
 LIMITS = Limits(operations_a_second=200e9, bytes_a_second=20e9)
 

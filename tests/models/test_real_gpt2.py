@@ -8,7 +8,7 @@ import torch
 
 from nanoinfer import GPT, LLM, InferenceEngine, SamplingParams
 from nanoinfer.batch import Batch, Chunk, build_batch
-from nanoinfer.models.hub import find_model
+from nanoinfer.loading.hub import find_model
 
 pytestmark = pytest.mark.real_weights
 

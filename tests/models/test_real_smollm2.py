@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from nanoinfer import LLM, InferenceEngine, SamplingParams
-from nanoinfer.models.hub import find_model
+from nanoinfer.loading.hub import find_model
 
 pytestmark = pytest.mark.real_weights
 

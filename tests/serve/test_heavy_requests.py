@@ -16,7 +16,7 @@ from nanoinfer.serve import completions, desk
 from nanoinfer.serve.app import make_app
 from nanoinfer.serve.errors import ApiError
 from nanoinfer.serve.service import Settings
-from tests.images.photos import noise, saved
+from tests.plugins.images.photos import noise, saved
 from tests.tiny_smolvlm import save_tiny_smolvlm
 
 httpx = pytest.importorskip("httpx")

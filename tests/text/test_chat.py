@@ -7,7 +7,7 @@ import pytest
 
 from nanoinfer import LLM, SamplingParams
 from nanoinfer.api.chat import chat_prompts
-from nanoinfer.models.hub import find_model
+from nanoinfer.loading.hub import find_model
 from nanoinfer.text.tokenizer import Tokenizer
 from tests.text.vocabularies import START, save_byte_level, save_later_model
 

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nanoinfer import LLM, InferenceEngine, SamplingParams
-from nanoinfer.models.hub import find_model
+from nanoinfer.loading.hub import find_model
 from nanoinfer.text.detokenizer import Detokenizer
 from nanoinfer.text.tokenizer import Tokenizer
 from tests.text.test_tokenizer import AWKWARD

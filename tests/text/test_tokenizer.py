@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from nanoinfer.models.hub import find_model
+from nanoinfer.loading.hub import find_model
 from nanoinfer.text.detokenizer import Detokenizer
 from nanoinfer.text.tokenizer import Tokenizer
 from nanoinfer.text.vocabulary import byte_spellings, read_gpt2_vocabulary

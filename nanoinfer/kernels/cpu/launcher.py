@@ -1,7 +1,7 @@
 """Calling a C kernel, now or later.
 
 Every kernel takes its arguments as one struct, so a call is just a kernel's address and some bytes.
-That can be run at once, or written down to be run again and again: see models/tape.py.
+That can be run at once, or written down to be run again and again: see graphs/tape.py.
 """
 
 import ctypes

@@ -1,4 +1,4 @@
-/* A kernel that runs other kernels: a whole step, as models/tape.py wrote it down.
+/* A kernel that runs other kernels: a whole step, as graphs/tape.py wrote it down.
  *
  *     tape   | embed, &arguments | layer_norm, &arguments | linear, &arguments | ... | NULL |
  *

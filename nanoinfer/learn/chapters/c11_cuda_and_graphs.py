@@ -35,8 +35,8 @@ DECODE_KERNEL = CudaFile(
 STATIC_BUFFERS = Exercise(
     name="static_buffers",
     task="Copy a batch to the addresses that a recording reads.",
-    targets=("models/static_batch.py::StaticBatch.load",),
-    tests=("tests/models/test_static_batch.py::test_load_*",),
+    targets=("graphs/static_batch.py::StaticBatch.load",),
+    tests=("tests/graphs/test_static_batch.py::test_load_*",),
     hints=(
         "`a = b` makes a name point somewhere else, and a recording knows nothing of names. You "
         "need the tensor method that overwrites memory in place, for every tensor of the batch.",

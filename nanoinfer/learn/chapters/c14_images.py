@@ -1,11 +1,11 @@
 from nanoinfer.learn.exercise import Chapter, Exercise, Hunt
 
-TESTS = "tests/images/test_pieces.py"
+TESTS = "tests/plugins/images/test_pieces.py"
 
 PATCHES_OF = Exercise(
     name="patches_of",
     task="Cut a picture into squares, and make each one a vector.",
-    targets=("models/vision.py::patches_of",),
+    targets=("plugins/images/vision.py::patches_of",),
     tests=(f"{TESTS}::test_patches_of_*",),
     engine="batched",
     hints=(
@@ -18,7 +18,7 @@ PATCHES_OF = Exercise(
 EMBED = Exercise(
     name="embed",
     task="Put a picture's vectors into the stream of tokens.",
-    targets=("models/smolvlm.py::SmolVLM.embed",),
+    targets=("plugins/images/smolvlm.py::SmolVLM.embed",),
     tests=(f"{TESTS}::test_embed_*",),
     engine="batched",
     hints=(
@@ -57,7 +57,7 @@ WITH_STAND_INS = Exercise(
 HUNT = Hunt(
     name="hunt_14",
     task="Find out how one user's picture gets into another's text.",
-    targets=("engine/image_cache.py::ImageCache.with_images",),
+    targets=("plugins/images/cache.py::ImageCache.with_images",),
     tests=(f"{TESTS}::test_with_images_*",),
     engine="batched",
     symptom=(

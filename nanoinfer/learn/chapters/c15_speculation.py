@@ -1,6 +1,6 @@
 from nanoinfer.learn.exercise import Chapter, Exercise, Hunt
 
-CODE, TESTS = "engine/speculation", "tests/engine/speculation"
+CODE, TESTS = "plugins/speculation", "tests/plugins/speculation"
 
 LOOK_UP = Exercise(
     name="look_up",

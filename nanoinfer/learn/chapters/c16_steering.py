@@ -1,11 +1,11 @@
 from nanoinfer.learn.exercise import Chapter, Exercise, Hunt
 
-TESTS = "tests/sampling/test_automaton.py"
+TESTS = "tests/plugins/structured/test_automaton.py"
 
 WALK = Exercise(
     name="walk",
     task="Follow some bytes through an automaton.",
-    targets=("sampling/automaton.py::walk",),
+    targets=("plugins/structured/automaton.py::walk",),
     tests=(f"{TESTS}::test_walk_*",),
     engine="batched",
     hints=(
@@ -18,7 +18,7 @@ WALK = Exercise(
 TOKEN_MASK = Exercise(
     name="token_mask",
     task="Find the tokens that an automaton allows next.",
-    targets=("sampling/automaton.py::token_mask",),
+    targets=("plugins/structured/automaton.py::token_mask",),
     tests=(f"{TESTS}::test_token_mask_*", f"{TESTS}::test_every_sample_*"),
     engine="batched",
     hints=(
@@ -31,8 +31,8 @@ TOKEN_MASK = Exercise(
 NEXT_BEAMS = Exercise(
     name="next_beams",
     task="Make the best few texts one token longer.",
-    targets=("sampling/beams.py::next_beams",),
-    tests=("tests/sampling/test_beams.py::test_next_beams_*",),
+    targets=("plugins/beams/search.py::next_beams",),
+    tests=("tests/plugins/beams/test_beams.py::test_next_beams_*",),
     engine="batched",
     hints=(
         "Put every child of every beam in one list, each as a Beam with its parent's tokens and "
@@ -44,7 +44,7 @@ NEXT_BEAMS = Exercise(
 HUNT = Hunt(
     name="hunt_16",
     task="Find out why asking for several answers breaks the format.",
-    targets=("sampling/automaton.py::FollowAutomaton.state_after",),
+    targets=("plugins/structured/automaton.py::FollowAutomaton.state_after",),
     tests=(f"{TESTS}::test_state_after_*", f"{TESTS}::test_every_sample_*"),
     engine="batched",
     symptom=(

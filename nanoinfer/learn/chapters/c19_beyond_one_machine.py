@@ -1,6 +1,6 @@
 from nanoinfer.learn.exercise import Chapter, Exercise, Hunt
 
-ROUTER, TRANSFER = "tests/cluster/test_router.py", "tests/cache/test_transfer.py"
+ROUTER, TRANSFER = "tests/cluster/test_router.py", "tests/plugins/kv_store/test_transfer.py"
 HANDOVER = f"{TRANSFER}::test_a_handover_*"
 
 CHOOSE_REPLICA = Exercise(
@@ -40,7 +40,7 @@ HUNT = Hunt(
 EXPORT_BLOCKS = Exercise(
     name="export_blocks",
     task="Pack a prompt's blocks for another engine.",
-    targets=("cache/transfer.py::export_blocks",),
+    targets=("plugins/kv_store/transfer.py::export_blocks",),
     tests=(f"{TRANSFER}::test_export_*", HANDOVER),
     engine="batched",
     hints=(
@@ -53,7 +53,7 @@ EXPORT_BLOCKS = Exercise(
 IMPORT_BLOCKS = Exercise(
     name="import_blocks",
     task="Put another engine's blocks into the prefix cache.",
-    targets=("cache/transfer.py::import_blocks",),
+    targets=("plugins/kv_store/transfer.py::import_blocks",),
     tests=(f"{TRANSFER}::test_import_*", HANDOVER),
     engine="batched",
     hints=(

@@ -15,12 +15,12 @@ from functools import partial
 from itertools import count
 
 from nanoinfer.cache.prefix_cache import PrefixCache
-from nanoinfer.cache.transfer import COURIER
 from nanoinfer.cluster.router import Router
 from nanoinfer.engine.request import Request
 from nanoinfer.engine.scheduler import Plan, Scheduler
 from nanoinfer.learn.fleet.costs import Costs
 from nanoinfer.learn.fleet.workload import Answer, Question
+from nanoinfer.plugins.kv_store.transfer import COURIER
 from nanoinfer.sampling.result import Sample
 from nanoinfer.validation import whole_number
 

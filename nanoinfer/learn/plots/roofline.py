@@ -13,7 +13,6 @@ from matplotlib.ticker import LogLocator, NullLocator
 
 from nanoinfer.bench.roofline import Limits, Timing, measure_limits, step_timing
 from nanoinfer.engine.step import Step
-from nanoinfer.engine.trace import Trace
 from nanoinfer.learn.plots.style import (
     GREY,
     INK,
@@ -23,6 +22,7 @@ from nanoinfer.learn.plots.style import (
     set_title,
 )
 from nanoinfer.learn.plots.timings import MARKERS
+from nanoinfer.plugins.tracing.trace import Trace
 
 BILLION = 1e9
 KINDS = "decode", "prefill", "prefill and decode"

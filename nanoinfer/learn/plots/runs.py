@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 
 from nanoinfer.engine.step import Step
-from nanoinfer.engine.trace import Trace
 from nanoinfer.learn.plots.style import (
     BLUE,
     GREEN,
@@ -18,6 +17,7 @@ from nanoinfer.learn.plots.style import (
     token_label,
     write,
 )
+from nanoinfer.plugins.tracing.trace import Trace
 from nanoinfer.text.tokenizer import Tokenizer
 
 COLOURS = {

@@ -25,8 +25,8 @@ from nanoinfer.learn.plots.style import (
     token_label,
     write,
 )
-from nanoinfer.sampling.automaton import Automaton
-from nanoinfer.sampling.beams import Beam
+from nanoinfer.plugins.beams.search import Beam
+from nanoinfer.plugins.structured.automaton import Automaton
 
 Decode = Callable[[list[int]], str]
 RADIUS = 0.2

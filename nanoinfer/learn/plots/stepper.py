@@ -13,8 +13,8 @@ from dataclasses import dataclass
 from html import escape
 
 from nanoinfer.engine.step import Step
-from nanoinfer.engine.trace import Trace
 from nanoinfer.learn.plots.frames import STYLE, at_most, frame
+from nanoinfer.plugins.tracing.trace import Trace
 from nanoinfer.validation import whole_number
 
 MOST_STEPS, MOST_TABLE_ROWS = 200, 12

@@ -9,7 +9,6 @@ from matplotlib.collections import PolyCollection
 from matplotlib.ticker import MaxNLocator
 
 from nanoinfer.engine.step import Step
-from nanoinfer.engine.trace import Trace
 from nanoinfer.learn.plots.style import (
     BLUE,
     GREEN,
@@ -26,6 +25,7 @@ from nanoinfer.learn.plots.style import (
     tint,
     write,
 )
+from nanoinfer.plugins.tracing.trace import Trace
 
 COLOURS = {
     "waiting": PALE,

@@ -6,10 +6,10 @@ import torch
 from nanoinfer import LLM, SamplingParams
 from nanoinfer.batch import Batch
 from nanoinfer.bench.quality import kl_divergence
+from nanoinfer.graphs.compiling import compile_decode_step
 from nanoinfer.kernels.choosing import choose_kernels
 from nanoinfer.kernels.gpu.self_test import self_test
 from nanoinfer.kernels.quantised.reference import QuantisedKernels
-from nanoinfer.models.compiling import compile_decode_step
 from nanoinfer.models.llama import Llama
 from tests.feedback import assert_close
 from tests.kernels.gpu.paged import random

@@ -1,0 +1,83 @@
+"""One tape for steps of every size, prefills too.
+
+A CUDA graph's shapes are frozen, but a tape is only numbers in our own memory. So we record the
+largest step, and note which of the numbers count its tokens, its requests and its tables' width:
+
+    recorded   linear(x=0x7f.., out=0x7e.., rows=541, inputs=768, ...)
+    replayed   linear(x=0x7f.., out=0x7e.., rows=  3, inputs=768, ...)
+
+Every activation has a row for each token. A smaller step uses the first rows, and leaves the rest.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from nanoinfer.batch import Batch
+from nanoinfer.graphs.static_batch import StaticBatch
+from nanoinfer.graphs.tape import CannotRecord, Tape
+from nanoinfer.kernels.cpu.calls import CpuKernels
+from nanoinfer.kernels.cpu.memory import empty
+
+# A larger step hides Python's time anyway. No layer is likely to have a size that is one of these
+# primes, so a kernel that is given 541 rows must have been given the batch's tokens.
+MOST_TOKENS, MOST_REQUESTS = 541, 67
+
+
+def fits_a_tape(batch: Batch) -> bool:
+    return batch.token_ids.shape[0] <= MOST_TOKENS and batch.block_tables.shape[0] <= MOST_REQUESTS
+
+
+class Counts(NamedTuple):
+    tokens: int
+    requests: int
+    width: int
+    logits: int  # no kernel is told of these
+
+    def shapes(self) -> dict[str, tuple[int, ...]]:
+        """Return the shape of each field of such a batch."""
+        return {
+            **dict.fromkeys(["token_ids", "positions", "slot_mapping"], (self.tokens,)),
+            "block_tables": (self.requests, self.width),
+            "query_start_loc": (self.requests + 1,),
+            "seq_lens": (self.requests,),
+            "logit_rows": (self.logits,),
+        }
+
+
+class ElasticTape:
+    """Runs `forward` on any batch that `fits_a_tape`, with block tables up to `width` wide."""
+
+    def __init__(self, kernels: CpuKernels, forward: Callable[[Batch], Tensor], width: int) -> None:
+        self.width, self.counts = width, Counts(MOST_TOKENS, MOST_REQUESTS, width, MOST_TOKENS)
+        shapes = self.counts.shapes()
+        blank = Batch(**{name: empty(*shapes[name], dtype=torch.int64) for name in shapes})
+        self.static = StaticBatch(blank, width)
+        self.tape = Tape(kernels, lambda: forward(self.static.batch))
+        self.places = [self.tape.program.places_of(letter) for letter in "TRW"]  # see launcher.py
+        for places, count in zip(self.places, self.counts, strict=False):
+            if (self.tape.program.arguments[places] != count).any():
+                raise CannotRecord("a kernel's rows are not the batch's tokens")
+
+    def serves(self, batch: Batch) -> bool:
+        """Attention's scratch memory was made for some width, and for some number of threads."""
+        is_narrow = batch.block_tables.shape[1] <= self.width
+        return is_narrow and self.tape.threads == torch.get_num_threads()
+
+    def run(self, batch: Batch) -> Tensor:
+        shapes = *batch.token_ids.shape, *batch.block_tables.shape, *batch.logit_rows.shape
+        counts = Counts(*shapes)
+        if counts != self.counts:
+            self.resize(counts)
+        self.static.load(batch)
+        return self.tape.play()[: counts.tokens]
+
+    def resize(self, counts: Counts) -> None:
+        self.counts = Counts(0, 0, 0, 0)  # no batch's, in case Ctrl-C strikes half-way
+        for name, shape in counts.shapes().items():
+            getattr(self.static.batch, name).resize_(shape)  # it has the room, and stays put
+        for places, count in zip(self.places, counts, strict=False):
+            self.tape.program.arguments[places] = count
+        self.counts = counts

@@ -1,0 +1,119 @@
+"""Running a step without its Python.
+
+One step is some hundreds of kernel calls. On a GPU, most take less time to run than Python takes
+to ask for them. On a CPU, the weights that stream past keep pushing the interpreter out of the
+caches. Yet every step makes the same calls, so we record them:
+
+    record    forward(static batch)  ->  a CUDA graph, or a tape of C calls
+    replay    copy the new batch into the static one, and play the recording
+
+The kernels and their order are unchanged, and so is every bit.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+from weakref import WeakKeyDictionary
+
+import torch
+from torch import Tensor, nn
+from torch.nn.modules import module as torch_modules
+from torch.utils.hooks import RemovableHandle
+
+from nanoinfer.batch import Batch
+from nanoinfer.cache.kv_cache import KVCache
+from nanoinfer.graphs.cuda_graph import CudaGraph
+from nanoinfer.graphs.elastic_tape import ElasticTape, fits_a_tape
+from nanoinfer.graphs.static_batch import StaticBatch
+from nanoinfer.graphs.tape import CannotRecord
+from nanoinfer.kernels.cpu.calls import CpuKernels
+from nanoinfer.kernels.reference import Kernels
+
+Forward = Callable[[Batch, KVCache], Tensor]
+Graphs = dict[tuple[int, int], tuple[StaticBatch, CudaGraph]]  # by requests and width
+
+MOST_IN_A_GRAPH = 256  # a larger batch hides Python's time anyway
+MOST_PADDED_ON_A_CPU = 8  # where padding gains nothing, and is only there to be tried
+NARROWEST_TABLE = 64  # tables get this much room, or double it, ... so that few recordings serve
+
+
+class Replay:
+    """Records a model's steps. Turn `enabled` off for a debugger."""
+
+    def __init__(self, kernels: Kernels) -> None:
+        self.kernels, self.enabled = kernels, True
+        self.graphs: WeakKeyDictionary[KVCache, Graphs] = WeakKeyDictionary()
+        self.tapes: WeakKeyDictionary[KVCache, ElasticTape] = WeakKeyDictionary()
+        self.compiled: Forward | None = None  # stands in for the model in decode steps
+        self.hooks = HookFinder()
+
+    def most_requests(self, device: torch.device) -> int:
+        """Return the size of the largest decode step to pad and record ahead, which may be 0."""
+        if self.enabled and isinstance(self.kernels, CpuKernels):
+            return MOST_PADDED_ON_A_CPU
+        in_a_graph = self.enabled and device.type == "cuda" and self.kernels.capturable
+        return MOST_IN_A_GRAPH if in_a_graph else 0
+
+    def run(self, forward: Forward, batch: Batch, kv_cache: KVCache) -> Tensor:
+        """Return forward(batch, kv_cache). The next call may overwrite the result."""
+        has_extras = type(batch) is not Batch  # such as images, which no recording would put in
+        if has_extras or (isinstance(forward, nn.Module) and self.hooks.has_hooks(forward)):
+            return forward(batch, kv_cache)
+        if isinstance(self.kernels, CpuKernels):
+            return self.from_a_tape(self.kernels, forward, batch, kv_cache)
+        return self.from_a_graph(forward, batch, kv_cache)
+
+    def from_a_graph(self, forward: Forward, batch: Batch, kv_cache: KVCache) -> Tensor:
+        requests, width, device = len(batch.seq_lens), room_for_tables(batch), batch.seq_lens.device
+        if len(batch.token_ids) > requests:  # not a decode step
+            return forward(batch, kv_cache)
+        forward = forward if self.compiled is None else self.compiled
+        if requests > self.most_requests(device):
+            return forward(batch, kv_cache)
+
+        graphs = self.graphs.setdefault(kv_cache, {})
+        batch = replace(batch, logit_rows=batch.logit_rows[:0])  # their number varies: not recorded
+        if (requests, width) not in graphs:
+            new = StaticBatch(batch, width)  # below, `replace` drops what a rehearsal has memoised
+            sibling = next((graph for _, graph in graphs.values()), None)
+            graph = CudaGraph(lambda: forward(replace(new.batch), kv_cache), device, sibling)
+            graphs[requests, width] = new, graph
+        static, graph = graphs[requests, width]
+        static.load(batch)
+        return graph.play()
+
+    def from_a_tape(
+        self, kernels: CpuKernels, forward: Forward, batch: Batch, kv_cache: KVCache
+    ) -> Tensor:
+        if not (self.enabled and fits_a_tape(batch)):
+            return forward(batch, kv_cache)
+        tape = self.tapes.get(kv_cache)
+        if tape is None or not tape.serves(batch):
+            try:
+                tape = ElasticTape(kernels, lambda b: forward(b, kv_cache), room_for_tables(batch))
+            except CannotRecord:
+                self.enabled = False
+                return forward(batch, kv_cache)
+            self.tapes[kv_cache] = tape
+        return tape.run(batch)
+
+
+def room_for_tables(batch: Batch) -> int:
+    return max(NARROWEST_TABLE, 1 << (batch.block_tables.shape[1] - 1).bit_length())
+
+
+class HookFinder:
+    """A replay would skip torch's forward hooks. Looking for them at every step would be slow."""
+
+    def __init__(self) -> None:
+        self.found, self.num_registered = False, -1
+
+    def has_hooks(self, model: nn.Module) -> bool:
+        # torch numbers each hook that is registered. Nothing tells us when one is removed.
+        if self.found or self.num_registered != RemovableHandle.next_id:
+            self.num_registered = RemovableHandle.next_id
+            self.found = bool(
+                torch_modules._global_forward_hooks
+                or torch_modules._global_forward_pre_hooks
+                or any(part._forward_hooks or part._forward_pre_hooks for part in model.modules())
+            )
+        return self.found

@@ -1,0 +1,116 @@
+"""From what a user names to a Checkpoint.
+
+a name on the hub, a folder, a file  ->  the files of one format  ->  all that they hold
+                                                                              |
+                 a Checkpoint  <-  the config  +  the weights, or the EMA  <--+
+"""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from nanoinfer.loading.checkpoints.distributed import read_distributed
+from nanoinfer.loading.checkpoints.files import (
+    PICKLED,
+    SAFETENSORS,
+    only_file,
+    read_index,
+    torch_files,
+    weight_files,
+)
+from nanoinfer.loading.checkpoints.safetensors_file import list_safetensors
+from nanoinfer.loading.checkpoints.surroundings import find_config, find_tokenizer, folders_around
+from nanoinfer.loading.checkpoints.torch_file import TorchFile
+from nanoinfer.loading.checkpoints.training_folder import choose_epoch, epochs_in, parts_of
+from nanoinfer.loading.checkpoints.training_state import State, ema_weights, model_weights
+from nanoinfer.loading.checkpoints.unsupported import refuse_adapter, refuse_gguf
+from nanoinfer.loading.hub import find_model
+from nanoinfer.models.checkpoint import Checkpoint, damaged
+from nanoinfer.validation import flag, one_of, whole_number
+
+LOAD_FORMATS = ["auto", "safetensors", "pt", "dcp", "dummy"]
+
+
+def open_checkpoint(
+    model: str | os.PathLike[str],
+    *,
+    load_format: str = "auto",
+    epoch: int | str | None = None,
+    use_ema: bool = False,
+) -> Checkpoint:
+    """Return the checkpoint of that name, folder or file. No weight is read yet."""
+    check_choices(load_format, epoch, use_ema)
+    path = find_model(model, weights=load_format != "dummy")
+    refuse_adapter(path)
+    refuse_gguf(path)
+    if load_format == "dummy":
+        folders = folders_around(path)
+        return Checkpoint(find_config(folders), None, find_tokenizer(folders) or folders[0])
+
+    source, state, files = read_state(path, load_format, epoch, use_ema)
+    folders = folders_around(source)
+    config = config_within(state) or find_config(folders)
+    tensors = ema_weights(state, source) if use_ema else model_weights(state, source)
+    return Checkpoint(config, tensors, find_tokenizer(folders) or folders[-1], files)
+
+
+def check_choices(load_format: str, epoch: int | str | None, use_ema: bool) -> None:
+    one_of("load_format", load_format, LOAD_FORMATS)
+    flag("use_ema", use_ema)
+    if not isinstance(epoch, str | None):
+        whole_number("epoch", epoch, 0)
+    if epoch is not None and load_format not in ("auto", "dcp"):
+        raise ValueError(f"The format {load_format} has no epochs. Leave epoch or the format out.")
+    if use_ema and load_format == "dummy":
+        raise ValueError("Random weights have no EMA. Leave use_ema or load_format out.")
+
+
+def read_state(
+    path: Path, load_format: str, epoch: int | str | None, use_ema: bool
+) -> tuple[Path, State, list[Path]]:
+    """Return the file or folder that was chosen, all that it holds, and its files."""
+    if load_format == "auto":
+        load_format = format_of(path, epoch, use_ema)
+    if load_format == "dcp":
+        source = path if parts_of(path) and epoch is None else choose_epoch(path, epoch)
+        state = {
+            (*part.relative_to(source).parts, *key): value
+            for part in parts_of(source)
+            for key, value in read_distributed(part).items()
+        }
+        return source, state, sorted(f for p in parts_of(source) for f in p.glob("*.distcp"))
+
+    usual_name = SAFETENSORS if load_format == "safetensors" else PICKLED
+    if path.is_dir() and (shard_of := read_index(path, usual_name)):
+        shards = {shard: read_file(shard, load_format) for shard in set(shard_of.values())}
+        for name, shard in shard_of.items():
+            if (name,) not in shards[shard]:
+                raise damaged(shard, f"the index expects {name} in it")
+        return path, {(n,): shards[shard][n,] for n, shard in shard_of.items()}, sorted(shards)
+    file = only_file(path, load_format, usual_name) if path.is_dir() else path
+    return file, read_file(file, load_format), [file]
+
+
+def format_of(path: Path, epoch: int | str | None, use_ema: bool) -> str:
+    """A run may have exported its last weights too. Those serve, unless others are asked for."""
+    if epoch is not None:
+        return "dcp"
+    if path.is_file():
+        return "safetensors" if path.suffix == ".safetensors" else "pt"
+    exported, distributed = weight_files(path), parts_of(path) or epochs_in(path)
+    if exported and not (use_ema and (distributed or torch_files(path))):
+        return "safetensors"
+    if distributed:
+        return "dcp"
+    return "pt" if weight_files(path, PICKLED) or torch_files(path) else "safetensors"
+
+
+def read_file(path: Path, load_format: str) -> State:
+    if load_format == "pt":
+        return TorchFile(path).state()
+    return {(name,): stored for name, stored in list_safetensors(path).items()}
+
+
+def config_within(state: State) -> dict[str, Any]:
+    """nanoGPT saves its model's settings in the same file as the weights."""
+    return {key[1]: value for key, value in state.items() if key[:-1] == ("model_args",)}

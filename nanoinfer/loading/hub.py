@@ -1,0 +1,118 @@
+"""Finding a model's files: on the disk, in the download cache, or on the Hugging Face hub."""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+
+from nanoinfer.files import read_json_object
+from nanoinfer.loading.checkpoints.files import (
+    PICKLED,
+    SAFETENSORS,
+    TORCH_SUFFIXES,
+    VOCABULARIES,
+    weight_files,
+)
+from nanoinfer.loading.checkpoints.unsupported import ADAPTER_CONFIG, refuse_adapter
+
+SHORT_NAMES = {
+    "gpt2": "openai-community/gpt2",
+    "gpt2-medium": "openai-community/gpt2-medium",
+    "gpt2-large": "openai-community/gpt2-large",
+    "gpt2-xl": "openai-community/gpt2-xl",
+    "distilgpt2": "distilbert/distilgpt2",
+}
+SMALL_FILES = [
+    *["config.json", "generation_config.json", ADAPTER_CONFIG],
+    *[*VOCABULARIES, "tokenizer_config.json", "special_tokens_map.json"],
+    *["merges.txt", "added_tokens.json"],
+    *["chat_template.json", "chat_template.jinja", "additional_chat_templates/tool_use.jinja"],
+    *["preprocessor_config.json", "processor_config.json"],
+]
+SPARE = {"merges.txt", "added_tokens.json"}  # a tokenizer.json holds these too
+
+
+def find_model(model: str | os.PathLike[str], *, weights: bool = True) -> Path:
+    """Return a model's folder or file. The network is used only if it is not here yet.
+
+    Without `weights`, only the small files are fetched: the config, the tokenizer and the like.
+    """
+    return local_model(model, weights) or download(repository_of(model), weights)
+
+
+def local_model(model: str | os.PathLike[str], weights: bool = True) -> Path | None:
+    """Return a model's folder or file, or None if it has yet to be downloaded."""
+    if not isinstance(model, str | os.PathLike) or not model:
+        raise ValueError(f"model must be a name such as gpt2, or a folder, not {model!r}.")
+    name, path = os.fspath(model), Path(os.path.expanduser(model))
+    if os.path.exists(path / "config.json" if name in SHORT_NAMES else path):
+        return path
+    if name[0] in "./~\\" or ":" in name or name.endswith((*TORCH_SUFFIXES, ".gguf")):
+        raise ValueError(f"{name} is not a folder or a file. Name the model's folder.")
+    # Other libraries cache a model under the name that they were given, which may be the short one.
+    repository = repository_of(model)
+    names = [repository, *(short for short, full in SHORT_NAMES.items() if full == repository)]
+    return next(filter(None, (cached_folder(name, weights) for name in names)), None)
+
+
+def repository_of(model: str | os.PathLike[str]) -> str:
+    return SHORT_NAMES.get(os.fspath(model), os.fspath(model))
+
+
+def cached_folder(repository: str, weights: bool) -> Path | None:
+    """Return the model's folder in the download cache, unless some of it never arrived.
+
+    We look for ourselves, since the hub's client takes a third of a second to import.
+
+        models--owner--name/
+          refs/main               names the latest commit
+          snapshots/COMMIT/       the files of it that were fetched
+          trees/COMMIT.json       a list of all its files, if the client was recent enough
+    """
+    from huggingface_hub.constants import HF_HUB_CACHE
+
+    with suppress(ValueError, OSError):
+        home = Path(HF_HUB_CACHE, f"models--{repository.replace('/', '--')}").resolve()
+        commit = (home / "refs" / "main").read_text()
+        folder, listing = home / "snapshots" / commit, home / "trees" / f"{commit}.json"
+        if has_small_files(folder, listing) and (not weights or has_weights(folder)):
+            return folder
+    return None
+
+
+def has_small_files(folder: Path, listing: Path) -> bool:
+    """Another library may have filled the cache, with no list and only the files that it needed."""
+    config, needs = read_json_object(folder / "config.json"), [VOCABULARIES]
+    with suppress(ValueError, TypeError, KeyError):
+        listed = read_json_object(listing)["files"]
+        needs += [[name] for name in SMALL_FILES if name in listed and name not in SPARE]
+    if config.get("model_type", "gpt2") != "gpt2":
+        needs.append(["tokenizer_config.json"])
+    if "vision_config" in config:
+        needs.append(["preprocessor_config.json", "processor_config.json"])
+    return all(any((folder / name).exists() for name in either) for either in needs)
+
+
+def has_weights(folder: Path) -> bool:
+    files = weight_files(folder) or weight_files(folder, PICKLED)
+    return bool(files) and all(path.exists() for path in files)
+
+
+def download(repository: str, weights: bool = True) -> Path:
+    """Fetch the small files, and then the weights in one format: a repository may have several."""
+    from nanoinfer.loading.download import fetch  # the hub's client is slow to import
+
+    folder = fetch(repository, SMALL_FILES)
+    if not (folder / "config.json").exists() and not (folder / ADAPTER_CONFIG).exists():
+        raise ValueError(
+            f"{repository} has no config.json, so it is not a model in transformers' format. If it "
+            "holds GGUF files, which nanoinfer does not read, name the model they were made from."
+        )
+    refuse_adapter(folder)  # before its base model's weights come
+    for name in [SAFETENSORS, PICKLED] if weights else []:
+        index = f"{name}.index.json"
+        folder = fetch(repository, [index])
+        shards = [path.relative_to(folder).as_posix() for path in weight_files(folder, name)]
+        folder = fetch(repository, shards or [name], show_progress=True)
+        if weight_files(folder, name):
+            break
+    return folder

@@ -1,0 +1,71 @@
+"""Which class runs which checkpoint. The `model_type` in its config.json decides.
+
+Three places are asked in turn, and none of them is a table that a program can change for good:
+
+    `with register_model(...)`  ->  the families below  ->  entry points of installed packages
+"""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+from importlib.metadata import entry_points
+from pkgutil import resolve_name
+from types import MappingProxyType
+
+from nanoinfer.models.checkpoint import Checkpoint
+from nanoinfer.models.model import Model
+
+Families = Mapping[str, type[Model]]
+
+FAMILIES = {  # each is imported only when a checkpoint asks for it
+    "gpt2": "nanoinfer.models.gpt2:GPT",
+    "llama": "nanoinfer.models.llama:Llama",
+    "qwen2": "nanoinfer.models.llama:Llama",
+    "qwen3": "nanoinfer.models.llama:Llama",
+    "idefics3": "nanoinfer.plugins.images.smolvlm:SmolVLM",
+    "smolvlm": "nanoinfer.plugins.images.smolvlm:SmolVLM",
+}
+ENTRY_POINTS = "nanoinfer.models"
+REGISTERED: ContextVar[Families] = ContextVar("registered", default=MappingProxyType({}))
+
+
+@contextmanager
+def register_model(model_type: str, model_class: type[Model]) -> Iterator[None]:
+    """Inside the `with` block, load checkpoints of that `model_type` with `model_class`.
+
+    An engine that was made in the block keeps its model afterwards.
+    """
+    if not isinstance(model_type, str):
+        raise ValueError(f"model_type must be a string, as in config.json, not {model_type!r}.")
+    before = REGISTERED.set({**REGISTERED.get(), model_type: checked(model_class)})
+    try:
+        yield
+    finally:
+        REGISTERED.reset(before)
+
+
+def model_class(checkpoint: Checkpoint) -> type[Model]:
+    """Return the class for a checkpoint, or raise ValueError if there is none."""
+    model_type = str(checkpoint.config.get("model_type", "gpt2"))
+    if model_type in (registered := REGISTERED.get()):
+        return registered[model_type]
+    if model_type in FAMILIES:
+        return resolve_name(FAMILIES[model_type])
+    installed = entry_points(group=ENTRY_POINTS)
+    if model_type in installed.names:
+        return checked(installed[model_type].load())
+    known = sorted({*FAMILIES, *registered, *installed.names})
+    raise ValueError(
+        f"The model's config.json has model_type={model_type!r}, which is not supported. Choose "
+        f"one of {', '.join(known)}, or load it inside "
+        f"`with register_model({model_type!r}, YourClass):`."
+    )
+
+
+def checked(family: object) -> type[Model]:
+    if not (isinstance(family, type) and issubclass(family, Model)):
+        raise ValueError(f"A model's class must be a subclass of nanoinfer.Model, not {family!r}.")
+    for method in "read", "build", "forward":
+        if next(base for base in family.__mro__ if method in vars(base)) is Model:
+            raise ValueError(f"{family.__name__} has no method called {method}. Give it one.")
+    return family

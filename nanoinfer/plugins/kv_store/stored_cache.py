@@ -1,0 +1,47 @@
+"""A prefix cache with a store behind it. To the scheduler, it just has more hits."""
+
+import hashlib
+from collections import Counter
+from collections.abc import Hashable, Sequence
+
+from nanoinfer.cache.kv_cache import KVCache
+from nanoinfer.cache.prefix_cache import PrefixCache
+from nanoinfer.plugins.kv_store.store import KVStore
+from nanoinfer.plugins.kv_store.transfer import block_bytes, import_blocks
+
+
+class StoredCache(PrefixCache):
+    """`fingerprint` stands for all that decides a block's contents, beside its text."""
+
+    def __init__(
+        self,
+        total_blocks: int,
+        kv_cache: KVCache,
+        store: KVStore,
+        fingerprint: bytes,
+        totals: Counter[str],
+    ) -> None:
+        super().__init__(total_blocks, kv_cache.block_size)
+        self.kv_cache, self.store = kv_cache, store
+        self.fingerprint, self.totals = fingerprint, totals
+
+    def key(self, name: bytes) -> bytes:
+        return hashlib.sha256(self.fingerprint + name).digest()
+
+    def match(self, token_ids: Sequence[int]) -> list[int]:
+        """Load what the store has and we lack, and then look as usual."""
+        count = import_blocks(self, self.kv_cache, token_ids, self.load)
+        self.totals["num_imported_tokens"] += count * self.block_size
+        return super().match(token_ids)
+
+    def load(self, name: bytes) -> bytes | None:
+        return self.store.load(self.key(name))
+
+    def commit(self, request_id: Hashable, token_ids: Sequence[int], start: int, end: int) -> None:
+        """Save each block as it fills. Its bytes are copied now, since it may soon be reused."""
+        super().commit(request_id, token_ids, start, end)
+        filled = self.block_table[request_id][start // self.block_size : end // self.block_size]
+        for block in reversed(filled):  # so a text's start counts as newer, and is evicted last
+            name = self.hash_of[block]
+            if self.block_of[name] == block and not self.store.is_down:  # a twin is saved already
+                self.store.save(self.key(name), block_bytes(self.kv_cache, block))

@@ -1,0 +1,118 @@
+"""How much to draft, which may be nothing.
+
+A draft makes its step slower for certain, and makes it give more tokens only by chance. We forecast
+the first from costs.py, and the second from how the last drafts fared (records.py). Each request
+gets the length that promises the most tokens a second.
+
+Whoever never drafts never finds out that drafts have become good. So while nobody does, a small
+share of the time is saved up, and spent on trials: unless even good drafts would hardly pay.
+"""
+
+from collections.abc import Mapping, Sequence
+from weakref import WeakKeyDictionary
+
+from nanoinfer.engine.request import Request
+from nanoinfer.plugins.speculation.costs import Costs
+from nanoinfer.plugins.speculation.drafter import Drafter
+from nanoinfer.plugins.speculation.records import Overruns, Record
+
+FIRST_CHANCE = 0.6  # assumed until there is a record
+TRIAL_SHARE, FIRST_SAVINGS = 0.015, 4  # of the time; and in plain steps
+GOOD_CHANCE, WORTHWHILE = 0.9, 1.2  # trials go on only where that chance gives that speed-up
+BATCH_MARGIN = 0.25  # of a plain step
+
+
+def expected_tokens(chance: float, length: int) -> float:
+    """Return how many tokens a step with a draft of `length` gives a request, on average.
+
+    Each guess is right with probability `chance`, which may be 0 or 1, but counts only if all
+    before it were right too. The step always gives one token more than the guesses that count.
+    """
+    return sum(chance**depth for depth in range(length + 1))
+
+
+def best_length(chance: float, seconds: Sequence[float]) -> int:
+    """Return the length of draft that gives the most tokens a second; of equals, the shortest.
+
+    `seconds[k]` is how long a step takes with a draft of k tokens, from k = 0 on.
+    """
+    return max(range(len(seconds)), key=lambda k: expected_tokens(chance, k) / seconds[k])
+
+
+class Pacer:
+    def __init__(self, drafter: Drafter, costs: Costs, draft_costs: Costs) -> None:
+        self.drafter, self.costs, self.draft_costs = drafter, costs, draft_costs
+        self.overall, self.overruns = Record(memory=0.99), Overruns()
+        self.records: WeakKeyDictionary[Request, Record] = WeakKeyDictionary()
+        self.savings, self.num_trials = FIRST_SAVINGS * costs.seconds(1), 0
+        self.tables: dict[int, list[float]] = {}  # of forecasts, by batch size and length
+
+    def lengths(self, rooms: Mapping[Request, int], batch_size: int) -> dict[Request, int]:
+        """Return who is to get a draft, and how long, given how much room each has for one."""
+        # Each chooses as if all did the same, and then we see if their choices pay together.
+        seconds = self.seconds_by_length(max(rooms.values()), batch_size)
+        best = {r: best_length(self.chance(r), seconds[: room + 1]) for r, room in rooms.items()}
+        if lengths := {request: length for request, length in best.items() if length}:
+            # Catching up is paid once, and serves for the rest of the answer.
+            catching_up = sum(self.catch_up_seconds(r) / r.num_tokens_left for r in lengths)
+            if self.profit(lengths, batch_size) > catching_up:
+                return lengths
+        k = best_length(GOOD_CHANCE, seconds)
+        hopeful = expected_tokens(GOOD_CHANCE, k) * seconds[0] / seconds[k] > WORTHWHILE
+        return self.trial(list(rooms), batch_size) if hopeful or self.overall.checked < 2 else {}
+
+    def trial(self, requests: Sequence[Request], batch_size: int) -> dict[Request, int]:
+        """Ask for one guess for the request whose turn it is, if the savings cover the loss."""
+        request = requests[self.num_trials % len(requests)]
+        loss = max(0, self.catch_up_seconds(request) - self.profit({request: 1}, batch_size))
+        self.savings += TRIAL_SHARE * self.costs.seconds(batch_size)
+        if loss > self.savings:
+            return {}
+        self.savings -= loss
+        self.num_trials += 1
+        return {request: 1}
+
+    def profit(self, lengths: Mapping[Request, int], batch_size: int) -> float:
+        """Return the seconds that a step with these drafts should save over plain steps."""
+        gain = sum(expected_tokens(self.chance(r), k) - 1 for r, k in lengths.items())
+        price = self.price(self.forecast(list(lengths.values()), batch_size), batch_size)
+        return (1 + gain / batch_size) * self.costs.seconds(batch_size) - price
+
+    def seconds_by_length(self, most: int, batch_size: int) -> list[float]:
+        """Return the price of a step in which everybody has a draft of 0, 1, ... `most` tokens."""
+        table = self.tables.setdefault(batch_size, [])
+        for length in range(len(table), most + 1):
+            table.append(self.forecast([length] * batch_size, batch_size))
+        return [table[0], *(self.price(forecast, batch_size) for forecast in table[1 : most + 1])]
+
+    def price(self, forecast: float, batch_size: int) -> float:
+        """Return what we take a step with drafts to cost."""
+        # A request that gets ahead saves no step while its neighbours still need theirs.
+        margin = BATCH_MARGIN * (1 - 1 / batch_size) * self.costs.seconds(batch_size)
+        return forecast * self.overruns.correction + margin
+
+    def forecast(self, lengths: Sequence[int], batch_size: int) -> float:
+        """Return the time of a step in which some of the requests have drafts of these lengths."""
+        if not any(lengths):
+            return self.costs.seconds(batch_size)
+        rounds = [sum(length > depth for length in lengths) for depth in range(max(lengths))]
+        drafting = sum(map(self.draft_costs.seconds, rounds))
+        return drafting + self.costs.seconds(batch_size + sum(lengths)) + self.costs.surcharge
+
+    def catch_up_seconds(self, request: Request) -> float:
+        return self.drafter.num_unread(request) * self.draft_costs.per_row
+
+    def chance(self, request: Request) -> float:
+        overall = self.overall.chance(FIRST_CHANCE)
+        return self.records[request].chance(overall) if request in self.records else overall
+
+    def learn(self, request: Request, length: int, accepted: int) -> None:
+        """Note a draft's fate. What came after its first mistake was never checked."""
+        own = self.records.setdefault(request, Record(memory=0.9))
+        for depth in range(min(length, accepted + 1)):
+            own.add(depth < accepted)
+            self.overall.add(depth < accepted)
+
+    def timed(self, lengths: Sequence[int], batch_size: int, seconds: float) -> None:
+        """Note how long a step of decodes really took."""
+        self.overruns.add(seconds / self.forecast(lengths, batch_size), any(lengths))

@@ -1,0 +1,1 @@
+"""Keeping an engine's steps, to save them and to look at them."""
