@@ -21,8 +21,8 @@ from nanoinfer.offline.tables import read_table
 
 # How xlsx, Parquet, gzip, xls and PDF files begin.
 BINARY_STARTS = b"PK\x03\x04", b"PAR1", b"\x1f\x8b", b"\xd0\xcf\x11\xe0", b"%PDF-"
-# Western, Chinese, Japanese, Korean and Cyrillic. A few words may fit several: the first one wins.
-CODE_PAGES = ["cp1252", "gb18030", "cp932", "cp950", "cp949", "euc_jp", "cp1251"]
+# Western, Chinese, Japanese and Korean. A few words may fit several: the first one wins.
+CODE_PAGES = ["cp1252", "gb18030", "cp932", "cp950", "cp949", "euc_jp"]
 SAMPLE_BYTES = 2**20
 ROWS_TO_TRY = 20  # if none of the first rows has the column, the mistake is in the command
 
@@ -85,10 +85,12 @@ def encoding_of(path: str) -> str:
         if start.startswith(BINARY_STARTS):
             raise ValueError(f"{path} is not a text file. Save it as CSV or JSON Lines.")
         file.seek(0)
-        sample = lines_beyond_ascii(file)
+        lines = lines_beyond_ascii(file)
     unicode = json.detect_encoding(start)
-    if unicode != "utf-8" or sample.decode(errors="ignore").encode() == sample:
+    others = [line for line in lines if line.decode(errors="ignore").encode() != line]
+    if unicode != "utf-8" or len(others) <= len(lines) / 2:  # a stray byte spoils only its own row
         return unicode
+    sample = b"\n".join(lines)
     matches = charset_normalizer.from_bytes(sample, threshold=1, cp_isolation=CODE_PAGES)
     scores = {name: (m.chaos, -m.coherence) for m in matches for name in m.could_be_from_charset}
     encoding = min(CODE_PAGES, key=lambda name: scores.get(name, (math.inf, 0)))
@@ -101,10 +103,10 @@ def encoding_of(path: str) -> str:
     return encoding
 
 
-def lines_beyond_ascii(file: BinaryIO) -> bytes:
+def lines_beyond_ascii(file: BinaryIO) -> list[bytes]:
     """Return the first whole lines that show something of the encoding, however far in they are."""
     while (piece := file.read(SAMPLE_BYTES)).isascii() and piece:
         pass
     lines = (piece + file.read(SAMPLE_BYTES)).splitlines()
     whole_lines = lines[:-1] if file.read(1) else lines
-    return b"\n".join(line for line in whole_lines if not line.isascii())
+    return [line for line in whole_lines if not line.isascii()]

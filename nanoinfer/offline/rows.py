@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from nanoinfer.offline.formats import Broken, Record, TableRow
 
 OTHER_NAMES = ["prompts", "text", "input", "question", "instruction"]  # if none is called "prompt"
+PROMPT_NAMES = ["prompt", *OTHER_NAMES]
 TEMPLATE_PARTS = re.compile(r"\{\{|\}\}|\\[nt\\]|\{([^{}]*)\}")
 ESCAPES = {"{{": "{", "}}": "}", r"\n": "\n", r"\t": "\t", "\\\\": "\\"}
 
@@ -45,9 +46,11 @@ def prompt_of(record: dict[str, Any], template: str | None) -> Any:
 
 
 def is_empty(prompt: Any, record: dict[str, Any], template: str | None) -> bool:
-    """Is it what a row of empty cells would give?"""
-    empty = prompt_of(dict.fromkeys(record, ""), template)
-    return isinstance(prompt, str) and prompt.split() == empty.split()
+    """A template's other columns may be optional, so only those that are named as prompts count."""
+    if template is None:
+        return isinstance(prompt, str) and not prompt.strip()
+    used = [name for name in TEMPLATE_PARTS.findall(template) if name.lower() in PROMPT_NAMES]
+    return bool(used) and not any(record[find(record, name) or name].strip() for name in used)
 
 
 def has_prompt(template: str | None, names: list[str]) -> bool:

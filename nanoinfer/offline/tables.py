@@ -48,18 +48,27 @@ def find_header(top: list[str], has_prompt: Callable[[list[str]], bool]) -> Head
         for number, line in enumerate(top, 1)
         if line.strip(DELIMITERS + ' "\n') and not line.lower().startswith("sep=")
     ]
-    for index, header in enumerate(lines):
-        titles, below = lines[:index], lines[index + 1 : index + 2]
-        under_titles = all(len(title.names) < max(2, len(header.names)) for title in titles)
-        is_title = [name.lower() for name in header.names] == ["prompts"] and any(
-            len(line.names) > 1 and has_prompt(line.names) for line in below
-        )
-        if under_titles and has_prompt(header.names) and not is_title:
-            if titles:
-                message = "The header is on line %d. What stands above it is skipped as a title."
-                logging.getLogger("nanoinfer").warning(message, header.line)
+    candidates = [line for line in lines if has_prompt(line.names)]
+    for header in candidates:
+        titles = [line for line in lines if line.line < header.line]
+        if titles and stands_under_titles(header, titles, has_prompt):
+            message = "The header is on line %d. What stands above it is skipped as a title."
+            logging.getLogger("nanoinfer").warning(message, header.line)
             return header
     return lines[0] if lines else as_header(1, "", DELIMITERS)
+
+
+def stands_under_titles(
+    header: Header, titles: list[Header], has_prompt: Callable[[list[str]], bool]
+) -> bool:
+    """A row of data must never be taken for the header, so this asks for a clear case."""
+    names = [name.lower() for name in header.names]
+    for title in titles:
+        is_narrower = len(title.names) < len(names) or (len(title.names) == 1 and "prompt" in names)
+        is_heading = [name.lower() for name in title.names] == ["prompts"] and "prompt" in names
+        if not is_narrower or (has_prompt(title.names) and not is_heading):
+            return False
+    return True
 
 
 def as_header(number: int, line: str, delimiters: str) -> Header:
@@ -76,7 +85,8 @@ def split_rows(lines: Iterator[str], header: Header) -> Iterator[tuple[int, list
     put_back: deque[str] = deque()
 
     def next_line() -> str:
-        if line := put_back.popleft() if put_back else next(lines, ""):
+        line = put_back.popleft() if put_back else next(lines, "")
+        if line:
             read.append(line)
         return line
 
@@ -98,7 +108,8 @@ def split_rows(lines: Iterator[str], header: Header) -> Iterator[tuple[int, list
             where = f"Lines {number} to {number + len(read) - 1}"
             cells = Broken(f"{where} are not valid CSV ({error}). Check the quotes.")
         # Many programs write TSV with no quoting, so that a quote is a character like any other.
-        if header.delimiter == "\t" and (isinstance(cells, Broken) or are_rows(read, header)):
+        is_tsv = header.delimiter == "\t"
+        if is_tsv and (isinstance(cells, Broken) or are_rows(read, number, header)):
             put_back.extendleft(reversed(read[1:]))
             del read[1:]
             cells = read[0].removesuffix("\n").split("\t")
@@ -106,10 +117,20 @@ def split_rows(lines: Iterator[str], header: Header) -> Iterator[tuple[int, list
         number += len(read)
 
 
-def are_rows(lines: list[str], header: Header) -> bool:
-    """Is each of these lines a whole row of TSV, although quotes make one row of them all?"""
+def are_rows(lines: list[str], number: int, header: Header) -> bool:
+    """Quotes make one row of these lines of TSV. Are they several, and the quotes stray ones?"""
     rows = [line.split("\t") for line in lines if line.strip()]
-    return len(rows) > 1 and all(len(cells) == header.num_cells and cells[0] for cells in rows)
+    if len(rows) < 2 or not all(len(cells) == header.num_cells and cells[0] for cells in rows):
+        return False
+    if all(cells[0].isdecimal() for cells in rows):  # each has a number of its own
+        return True
+    logging.getLogger("nanoinfer").warning(
+        "A quote on line %d makes one row of %d lines, although each looks like a row. If it is "
+        "a stray quote, remove it.",
+        number,
+        len(lines),
+    )
+    return False
 
 
 def column_names(cells: list[str]) -> list[str]:

@@ -69,7 +69,9 @@ def parse(content: bytearray) -> dict[str, Any]:
 
 def check_shape(content: bytes) -> None:
     """Count the brackets first, since no other Python runs while json.loads builds its lists."""
-    characters = np.frombuffer(content.replace(b"\\\\", b"").replace(b'\\"', b""), np.uint8)
+    unescaped = content.replace(b"\\\\", b"").replace(b'\\"', b"")
+    characters = np.frombuffer(unescaped, np.uint8)
+    # A character is inside a string if an odd number of quotes has come so far.
     outside_strings = characters[~np.logical_xor.accumulate(characters == ord('"'))]
     opens = (outside_strings == ord("[")) | (outside_strings == ord("{"))
     closes = (outside_strings == ord("]")) | (outside_strings == ord("}"))

@@ -53,8 +53,9 @@ async def whole_json(body: dict[str, Any]) -> str:
         choices.append(json.dumps(choice))
         if (seconds := time.perf_counter() - began) > 0.001:
             await asyncio.sleep(seconds)  # the engine's thread needs the GIL too
-    start, _, end = json.dumps(body | {"choices": []}).rpartition("[]")
-    return f"{start}[{', '.join(choices)}]{end}"
+    fields = {name: json.dumps(value) for name, value in body.items() if name != "choices"}
+    fields["choices"] = "[" + ", ".join(choices) + "]"
+    return "{" + ", ".join(f'"{name}": {fields[name]}' for name in body) + "}"
 
 
 async def until_hang_up(work: Coroutine[Any, Any, None], receive: Receive) -> None:

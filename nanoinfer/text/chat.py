@@ -19,7 +19,7 @@ from pathlib import Path
 from reprlib import repr as short
 from typing import TYPE_CHECKING, Any
 
-from nanoinfer.text.message_forms import Message, in_form, readable_form
+from nanoinfer.text.message_forms import FORMS, Message, has_image, in_form, readable_form
 from nanoinfer.text.settings import read_settings
 
 if TYPE_CHECKING:
@@ -64,20 +64,22 @@ def render(template: ChatTemplate, messages: list[Message], variables: Mapping[s
         except Exception as error:  # a program can fail in any way
             raise ValueError(f"The chat template refused the conversation: {error}") from None
 
-    form, lost, _ = readable_form(write, messages)
-    if lost:
+    best = readable_form(write, messages)
+    if any(map(has_image, messages)) and (best is None or best.num_printed_whole):
+        texts = [m | {"content": "A text"} if has_image(m) else m for m in messages]
+        if readable_form(write, texts):
+            raise ValueError(
+                "This model's chat template has no place for an image. Choose a model that sees, "
+                "such as HuggingFaceTB/SmolVLM-256M-Instruct."
+            )
+    if best and best.lost:
         logging.getLogger("nanoinfer").warning(
-            "This chat template leaves out some or all of message %d, whose role is %s. Use a role "
-            "that it knows, or pass a chat_template.",
-            lost[0],
-            short(messages[lost[0]]["role"]),
+            "This chat template leaves out some or all of message %d, whose role is %s. If the "
+            "model must see it, move it into another message, or pass a chat_template.",
+            best.lost[0],
+            short(messages[best.lost[0]]["role"]),
         )
-    if form.content == "string" and any(map(has_image, messages)):
-        raise ValueError(
-            "This model's chat template has no place for an image. Choose a model that sees, "
-            "such as HuggingFaceTB/SmolVLM-256M-Instruct."
-        )
-    return write([in_form(message, form) for message in messages])
+    return write([in_form(message, best.form if best else FORMS[0]) for message in messages])
 
 
 def render_unfinished(
@@ -95,8 +97,3 @@ def render_unfinished(
     if not found:
         raise ValueError("continue_final_message needs a last message that ends in text.")
     return before if after.startswith(" ") else before.rstrip()
-
-
-def has_image(message: Message) -> bool:
-    content = message.get("content")
-    return isinstance(content, list) and any(part["type"] != "text" for part in content)

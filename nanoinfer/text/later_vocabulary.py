@@ -12,6 +12,7 @@ grammars need to know each token's bytes. There are two ways of writing those do
 import json
 import re
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -51,9 +52,13 @@ def read_later_vocabulary(folder: Path) -> Vocabulary:
         [by_id.get(i, b"") for i in range(max(by_id, default=0) + 1)],
         {token.content: i for i, token in added.items()},
         frozenset(i for i, token in added.items() if token.special),
-        lambda text, with_start: library.encode(text, add_special_tokens=with_start).ids,
+        partial(encode_with, library),
         any(map(removes_first_space, steps)),
     )
+
+
+def encode_with(library: tokenizers.Tokenizer, text: str, with_start: bool) -> list[int]:
+    return library.encode(text, add_special_tokens=with_start).ids
 
 
 def gpt2_rules(folder: Path) -> tokenizers.Tokenizer:

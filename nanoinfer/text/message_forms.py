@@ -20,7 +20,8 @@ from typing import Any, NamedTuple
 Message = dict[str, Any]
 
 # These characters are of Unicode's private area. A repr escapes them, and so hides a marker.
-MARKER, ANY_MARKER, NOT_FOR_PRINTING = "\ue000{}\ue001", "\ue000([0-9]{1,9})\ue001", "\ue002"
+MARKER, ANY_MARKER = "\ue000{}\ue001", "\ue000([0-9]{1,9})\ue001"
+NEVER_READ = "no_template_reads_this"  # a key that comes out only if a whole part is printed
 
 
 class Form(NamedTuple):
@@ -32,7 +33,11 @@ class Form(NamedTuple):
 class Trial(NamedTuple):
     form: Form
     lost: list[int]  # the messages of which some text does not come out
-    num_faults: int
+    num_printed_whole: int  # of the parts
+
+    @property
+    def num_faults(self) -> int:
+        return len(self.lost) + self.num_printed_whole
 
 
 FORMS = [  # Of those that do equally well, the first is taken.
@@ -43,8 +48,11 @@ FORMS = [  # Of those that do equally well, the first is taken.
 ]
 
 
-def readable_form(write: Callable[[list[Message]], str], messages: list[Message]) -> Trial:
-    """Return the form in which the template, which `write` runs, shows the most of `messages`."""
+def readable_form(write: Callable[[list[Message]], str], messages: list[Message]) -> Trial | None:
+    """Return the form in which the template, which `write` runs, shows the most of `messages`.
+
+    None means that it raises for every form.
+    """
     owners: list[int] = []  # the number of each marker's message
 
     def new_marker(number: int) -> str:
@@ -64,50 +72,59 @@ def readable_form(write: Callable[[list[Message]], str], messages: list[Message]
             continue
         shown = set(map(int, re.findall(ANY_MARKER, text)))
         lost = [number for marker, number in enumerate(owners) if marker not in shown]
-        trials.append(Trial(form, lost, len(lost) + text.count(NOT_FOR_PRINTING)))
+        trials.append(Trial(form, lost, text.count(NEVER_READ)))
         if not trials[-1].num_faults:
             break
-    return min(trials, key=lambda trial: trial.num_faults, default=Trial(FORMS[0], [], 0))
+    return min(trials, key=lambda trial: trial.num_faults, default=None)
 
 
 def with_markers(message: Message, new_marker: Callable[[], str]) -> Message:
     def marked_part(part: Message) -> Message:
         text = {"text": new_marker()} if part.get("text") else {}
-        return part | text | {"never_read": NOT_FOR_PRINTING}
+        return part | text | {NEVER_READ: True}
 
-    def marked_arguments(arguments: Any) -> Any:
+    def marked_function(function: Message) -> Message:
+        arguments = function["arguments"]
         if isinstance(arguments, str) and isinstance(parsed(arguments), dict):
-            return as_text({new_marker(): 1})
-        return arguments
+            return function | {"arguments": as_text({new_marker(): 1})}
+        return function | {"name": new_marker()}  # a dict that is printed whole is no fault
 
     if content := message.get("content"):
         marked = new_marker() if isinstance(content, str) else list(map(marked_part, content))
         message = message | {"content": marked}
-    return with_arguments(message, marked_arguments)
+    return with_functions(message, marked_function)
 
 
 def in_form(message: Message, form: Form) -> Message:
-    """Return a copy of `message` in this form. A string cannot hold images, and leaves them out."""
-    message = with_arguments(message, parsed if form.arguments == "parsed" else as_text)
+    """Return a copy of `message` in this form. One with an image keeps its parts."""
+    convert = parsed if form.arguments == "parsed" else as_text
+    message = with_functions(message, lambda f: f | {"arguments": convert(f["arguments"])})
     content = message.get("content")
     if content is None:
         if form.no_content == "left out":
             return message
         content = None if form.no_content == "none" else ""
+    if content == []:
+        content = ""
     if form.content == "parts" and isinstance(content, str):
         content = [{"type": "text", "text": content}]
-    elif form.content == "string" and isinstance(content, list):
-        content = "\n".join(part["text"] for part in content if part["type"] == "text")
+    elif form.content == "string" and isinstance(content, list) and not has_image(message):
+        content = "\n".join(part["text"] for part in content)
     return message | {"content": content}
 
 
-def with_arguments(message: Message, change: Callable[[Any], Any]) -> Message:
-    """Return a copy of `message`, with `change` applied to the arguments of each tool call."""
+def has_image(message: Message) -> bool:
+    content = message.get("content")
+    return isinstance(content, list) and any(part["type"] != "text" for part in content)
+
+
+def with_functions(message: Message, change: Callable[[Message], Message]) -> Message:
+    """Return a copy of `message`, with `change` applied to the function of each tool call."""
 
     def changed(call: Any) -> Any:
         match call:
-            case {"function": {"arguments": arguments} as function}:
-                return call | {"function": function | {"arguments": change(arguments)}}
+            case {"function": {"arguments": _} as function}:
+                return call | {"function": change(dict(function))}
         return call
 
     calls = message.get("tool_calls")

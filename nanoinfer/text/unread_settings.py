@@ -27,7 +27,7 @@ def warn_of_unread_settings(folder: Path, sample: bytes) -> None:
     unread = {name: value for name, value in generation.items() if is_unread(name, value)}
     warn("generation_config.json", unread, "SamplingParams may have a setting to take its place.")
 
-    before, _, after = sample.lower().rpartition(b"a")
+    before, _, after = sample.lower().rpartition(b"a")  # b"<s> A" has b"<s> " before the letter
     done = {"add_prefix_space": before.endswith(b" "), "do_lower_case": b"A" not in sample}
     done["split_special_tokens"] = False
     if not (folder / "tokenizer.json").exists():  # which decides, in transformers too

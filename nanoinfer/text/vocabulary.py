@@ -10,6 +10,7 @@ The files cannot hold raw bytes, so each byte is spelled as a printable characte
 
 import zlib
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -64,7 +65,12 @@ def read_gpt2_vocabulary(folder: Path) -> Vocabulary | None:
     import tiktoken  # later models do without it
 
     bpe = tiktoken.Encoding(folder.name, pat_str=WORDS, mergeable_ranks=ranks, special_tokens=added)
-    return Vocabulary(tokens, added, special, lambda s, _: bpe.encode(s, allowed_special="all"))
+    return Vocabulary(tokens, added, special, partial(encode_with_tiktoken, bpe))
+
+
+def encode_with_tiktoken(bpe: Any, text: str, with_start: bool) -> list[int]:
+    """GPT-2 has no start token. Unlike a lambda, this can be sent to another process."""
+    return bpe.encode(text, allowed_special="all")
 
 
 def is_gpt2s_own(spelled: dict[str, int], merges: list[str], folder: Path) -> bool:

@@ -101,7 +101,7 @@ def test_a_file_that_is_of_no_use_is_refused_at_once(read, name, content, option
         ("big5", ["中國的首都是哪裡", "請寫一首關於春天的詩"]),
         ("shift_jis", ["こんにちは", "日本の首都はどこですか"]),
         ("euc_kr", ["안녕하세요", "한국의 수도는 어디입니까"]),
-        ("cp1251", ["Привет, как дела?", "Столица России"]),
+        ("cp1252", ["Mikä on Suomen pääkaupunki?", "Hyvää päivää"]),
         ("cp1252", ["Café, naïve", "Où est la bibliothèque ?"]),
         ("cp1252", ["Hello", "The price is 5€"]),
         ("cp1252", ["Hello", "It\u2019s fine"]),
@@ -157,4 +157,22 @@ def test_an_empty_cell_is_no_prompt(read, template):
 
 
 def test_a_template_may_have_an_optional_column(read):
-    assert read("a.csv", "task,note\nAdd,\n", template="{task}:{note}")[0].prompt == "Add:"
+    assert read("a.csv", "task,note\nAdd,\n", template="Add:{note}")[0].prompt == "Add:"
+
+
+def test_a_stray_byte_leaves_the_rest_of_a_utf_8_file_as_it_is(read):
+    *good, bad = read("a.txt", "Où?\nA résumé\n".encode() + b"caf\xe9")
+    assert [row.prompt for row in good] == ["Où?", "A résumé"] and bad.prompt == "caf\udce9"
+
+
+def test_a_quoted_cell_that_looks_like_rows_stays_one_cell_and_is_named(read, caplog):
+    rows = read("a.tsv", 'id\tprompt\n1\t"Sum:\nbob\t3\nal\t4"\n2\tnext\n')
+    assert [row.prompt for row in rows] == ["Sum:\nbob\t3\nal\t4", "next"]
+    assert "A quote on line 2 makes one row of 3 lines" in caplog.text
+
+
+def test_prompts_are_not_taken_for_a_title_and_a_header(read):
+    prompts = ["Define: answer, question, reply", "Name red, green, blue"]
+    assert [row.prompt for row in read("a.csv", "\n".join(["prompts", *prompts]))] == prompts
+    with pytest.raises(ValueError, match="no column 'prompt'"):
+        read("a.csv", "sentence\nhello\ntext\nworld")

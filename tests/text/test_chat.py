@@ -274,12 +274,28 @@ def test_no_content_beside_a_call_gets_the_form_that_the_template_reads(
     assert AS_TEXT in ours
 
 
-def test_a_template_that_asks_if_the_content_is_none_shows_the_call(tokenizer):
+@pytest.mark.parametrize("given", [AS_TEXT, AS_DICT])
+def test_a_template_that_asks_if_the_content_is_none_shows_the_call(tokenizer, given):
     """transformers drops a None, and so loses the call."""
-    calls = EACH_CALL.replace("CALL", "{{ c.function.arguments }}")
+    calls = EACH_CALL.replace("CALL", "{{ c.function.name + c.function.arguments }}")
     body = "{% if m.content is none %}" + calls + "{% else %}{{ m.content }}{% endif %}"
-    text = text_of(tokenizer, calling(AS_TEXT, content=None), chat_template=each_message(body))
-    assert text == f"<user>Hi<assistant>{AS_TEXT}"
+    text = text_of(tokenizer, calling(given, content=None), chat_template=each_message(body))
+    assert text == f"<user>Hi<assistant>météo{AS_TEXT}"
+
+
+def test_parts_may_be_joined_in_one_message_while_another_has_an_image(tokenizer):
+    template = each_message(
+        "{% if m.content is string %}{{ m.content }}"
+        "{% elif m.role == 'system' %}{{ m.content[0].text }}"
+        "{% else %}{% for p in m.content %}{{ p.text or '<image>' }}{% endfor %}{% endif %}"
+    )
+    messages = [
+        {"role": "system", "content": ["a", "b"]},
+        {"role": "user", "content": [{"type": "image", "image": b""}, "c"]},
+        {"role": "assistant", "content": []},
+    ]
+    text = text_of(tokenizer, messages, chat_template=template)
+    assert text == "<system>a\nb<user><image>c<assistant>"
 
 
 @pytest.mark.parametrize(

@@ -41,27 +41,29 @@ class WorkerDied(ValueError):
 class WorkerProcess:
     """Calls the methods of a `Worker` in worker.py, one at a time."""
 
-    def __init__(self, folder: Path) -> None:
-        self.folder, self.lock = folder, threading.Lock()
-        self.idle: list[subprocess.Popen[bytes]] = []  # the process, unless it is in a call or dead
-        weakref.finalize(self, stop, self.idle)
+    def __init__(self, tokenizer: Tokenizer) -> None:
+        self.tokenizer, self.lock = tokenizer, threading.Lock()
+        self.process: subprocess.Popen[bytes] | None = None
 
     def call(self, seconds: int, method: str, *arguments: Any) -> Any:
         with self.lock:
-            running = self.idle.pop() if self.idle else None
-            is_alive = running is not None and running.poll() is None
-            process = running if running and is_alive else start_worker()
             try:
-                if not is_alive and exchange(process, SECONDS_TO_LOAD, "load", self.folder):
-                    raise ValueError(f"The tokenizer in {self.folder} has gone. Put it back.")
-                result = exchange(process, seconds, method, *arguments)
+                result = exchange(self.living_process(), seconds, method, *arguments)
             except BaseException:  # after Ctrl-C, the next call would read this one's result
-                stop([process])
+                if self.process:
+                    stop(self.process)
                 raise
-            self.idle.append(process)
         if isinstance(result, ValueError):
             raise result
         return result
+
+    def living_process(self) -> subprocess.Popen[bytes]:
+        if self.process is None or self.process.poll() is not None:
+            self.process = start_worker()
+            weakref.finalize(self, stop, self.process)
+            if error := exchange(self.process, SECONDS_TO_LOAD, "load", self.tokenizer):
+                raise error
+        return self.process
 
 
 def start_worker() -> subprocess.Popen[bytes]:
@@ -89,19 +91,18 @@ def exchange(process: subprocess.Popen[bytes], seconds: int, method: str, *argum
         ) from None
 
 
-def stop(processes: list[subprocess.Popen[bytes]]) -> None:
-    for process in processes:
-        with suppress(OSError), process:  # this closes its pipes, and waits for it
-            process.kill()
+def stop(process: subprocess.Popen[bytes]) -> None:
+    with suppress(OSError), process:  # this closes its pipes, and waits for it
+        process.kill()
 
 
 class Grammars:
     """The two processes of one vocabulary."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, tokenizer: Tokenizer) -> None:
         if not find_spec("llguidance"):
             raise ValueError("Structured output needs llguidance. Run: pip install llguidance")
-        self.trials, self.masks = WorkerProcess(folder), WorkerProcess(folder)
+        self.trials, self.masks = WorkerProcess(tokenizer), WorkerProcess(tokenizer)
         self.objection = lru_cache(maxsize=256)(self.try_out)
         self.numbers = itertools.count()
         self.closed: deque[int] = deque()  # the prompts whose matchers are no longer needed
@@ -132,4 +133,4 @@ class Grammars:
 
 @lru_cache(maxsize=2)
 def grammars_for(tokenizer: Tokenizer) -> Grammars:
-    return Grammars(tokenizer.folder.absolute())
+    return Grammars(tokenizer)

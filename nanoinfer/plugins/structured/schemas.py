@@ -13,7 +13,7 @@ HOLD_A_LIST = ["items", "prefixItems", "allOf", "anyOf", "oneOf"]
 HOLD_BY_NAME = ["properties", "patternProperties", "$defs", "definitions"]
 
 # How far inside an excluded bound we stay. llguidance reads only 15 digits of a bound exactly.
-RELATIVE_MARGIN, MARGIN_AT_ZERO = 1e-12, 1e-30
+RELATIVE_MARGIN, MARGIN_AT_ZERO = 1e-13, 1e-30
 UUID = "^H{8}-H{4}-VH{3}-[89ab]H{3}-H{12}$".replace("H", "[0-9a-f]")  # V is its version
 BASE64 = "^({0}{{4}})*({0}{{2}}==|{0}{{3}}=)?$"
 PYDANTIC_TEXTS = ["binary", "password", "path", "file-path", "directory-path"]  # any string fits
@@ -49,7 +49,7 @@ def inner_schemas(schema: Schema) -> list[Any]:
 
 
 def close_bounds(schema: Schema) -> None:
-    """Turn "more than 1" into "at least 1.000000000001".
+    """Turn "more than 1" into "at least 1.0000000000001".
 
     llguidance lets some excluded bounds through. It also allows 1.00000000000000000001, which is
     more than 1 as it is written, but is 1 when a program has read it.
@@ -65,7 +65,7 @@ def close_bounds(schema: Schema) -> None:
         if is_number(schema.get(exclusive)) and is_number(schema.get(inclusive, 0)):
             bound = schema.pop(exclusive)
             margin = abs(bound) * RELATIVE_MARGIN or MARGIN_AT_ZERO
-            inside = float(f"{bound + direction * margin:.14g}")
+            inside = float(f"{bound + direction * margin:.15g}")
             schema[inclusive] = tighter(inside, schema.get(inclusive, inside))
 
 

@@ -11,7 +11,6 @@ import signal
 import sys
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import lru_cache
-from pathlib import Path
 
 from llguidance import LLMatcher
 
@@ -27,8 +26,8 @@ class Worker:
         self.compiling = lru_cache(maxsize=256)(self.start_compiling)
         self.matchers: dict[int, Matchers] = {}  # by the number of the prompt
 
-    def load(self, folder: Path) -> None:
-        self.tokenizer = Tokenizer(folder)
+    def load(self, tokenizer: Tokenizer) -> None:
+        self.tokenizer = tokenizer
         token_tree(self.tokenizer)
 
     def start_compiling(self, shape: StructuredOutputsParams) -> Future[LLMatcher]:

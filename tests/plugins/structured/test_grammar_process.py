@@ -1,6 +1,7 @@
 """Grammars that crash llguidance, or hang it, harm only their own request."""
 
 import pickle
+import shutil
 
 import pytest
 
@@ -48,7 +49,7 @@ def test_a_process_that_is_killed_between_calls_is_replaced(llm):
     grammar = FollowGrammar(
         SamplingParams(structured_outputs=Shape(choice=["ab"])), llm.get_tokenizer()
     )
-    [process] = grammar.grammars.masks.idle
+    process = grammar.grammars.masks.process
     process.kill()
     process.wait()
     assert next_bytes(grammar, b"a") == b"b"
@@ -75,3 +76,9 @@ def test_the_matchers_of_a_finished_prompt_are_dropped(llm):
     masks = grammars_for(tokenizer).masks
     assert masks.call(10, "bitmask_after", number, ()) is None
     assert masks.call(10, "bitmask_after", living.number, ())
+
+
+def test_the_models_folder_is_not_needed_once_it_is_loaded(tiny_model, tmp_path):
+    llm = LLM(shutil.copytree(tiny_model, tmp_path / "model"))
+    shutil.rmtree(tmp_path / "model")
+    assert len(llm.generate("a", LETTERS)[0].outputs[0].text) == 30

@@ -128,3 +128,11 @@ def test_10000_choices_and_1000_optional_properties_work(tiny_model):
     assert all(answer.text in options for answer in chosen.outputs)
     for answer in objects.outputs:
         assert {*json.loads(answer.text)} & {*properties}
+
+
+def test_large_bounds_lose_no_whole_number(tokenizer):
+    low = 1_700_000_000_000
+    bounded = {"$ref": "#/$defs/whole", "exclusiveMinimum": low, "exclusiveMaximum": low + 3}
+    schema = {"$defs": {"whole": {"type": "integer"}}, "items": bounded}
+    matcher = compile_grammar(Shape(json=schema), tokenizer)
+    assert [n for n in range(4) if accepts(matcher, tokenizer, f"[{low + n}]")] == [1, 2]
