@@ -1,12 +1,15 @@
 """Checks on the numbers and names that users pass in. A failure names the argument."""
 
+import inspect
 import sys
 from collections.abc import Collection, Iterable, Mapping
 from difflib import get_close_matches
 from itertools import islice
 from numbers import Integral, Real
 from reprlib import repr as short
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeVar
+
+Config = TypeVar("Config")
 
 
 def whole_number(name: str, value: object, least: int | None, most: int | None = None) -> int:
@@ -68,3 +71,9 @@ def _bounds(least: float | None, most: float | None) -> str:
     if least is None:
         return ""
     return f" of at least {least}" if most is None else f" from {least} to {most}"
+
+
+def config_from(kind: type[Config], arguments: Mapping[str, Any]) -> Config:
+    """Return a dataclass, made from those of a call's `arguments` that are named as its fields."""
+    names = inspect.signature(kind).parameters
+    return kind(**{name: value for name, value in arguments.items() if name in names})

@@ -21,6 +21,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 from nanoinfer.api.checker import RequestChecker
+from nanoinfer.api.driver import Driver
 from nanoinfer.api.jobs import Job, own_copy
 from nanoinfer.api.llm import LLM
 from nanoinfer.api.output_stream import OutputStream
@@ -54,6 +55,7 @@ class AsyncLLM:
         # and with more workers than cores, all of them go to sleep after every kernel.
         load = partial(LLM, model, **options)
         self.engine = self._thread.submit(copy_context().run, load).result().engine
+        self._driver = Driver(self.engine)
         self._checker = RequestChecker(self.engine)
         self._under_way: dict[str, tuple[Ticket, OutputStream]] = {}
         self._turns: asyncio.Task[None] | None = None
@@ -124,11 +126,11 @@ class AsyncLLM:
 
     async def on_each_engine(self, action: Callable[[Engine], Result]) -> list[Result]:
         """Return what `action` gives on each engine. A cluster has several, and we have one."""
-        return [await self._between_steps(action)]
+        return [await self._on_the_thread(partial(action, self.engine))]
 
-    async def _between_steps(self, action: Callable[[Engine], Result]) -> Result:
+    async def _on_the_thread(self, action: Callable[[], Result]) -> Result:
         """Run `action` on the engine's thread, where it has the engine to itself."""
-        return await asyncio.get_running_loop().run_in_executor(self._thread, action, self.engine)
+        return await asyncio.get_running_loop().run_in_executor(self._thread, action)
 
     def _drop(self, ticket: Ticket) -> None:
         ticket.wanted = False
@@ -145,16 +147,11 @@ class AsyncLLM:
         while self._has_mail or (self._under_way and not self._paused):
             self._has_mail, start = False, time.perf_counter()
             tickets = [ticket for ticket, _ in self._under_way.values()]
-            results, self._stats = await self._between_steps(partial(turn, tickets, self._paused))
+            turn = partial(take_turn, self._driver, tickets, self._paused)
+            results, self._stats = await self._on_the_thread(turn)
             for ticket, output in results.items():
                 self._under_way[ticket.request_id][1].put(output)
                 if output.finished:
                     del self._under_way[ticket.request_id]
             if self._log:
                 self._log.update(self._stats, time.perf_counter() - start)
-
-
-def turn(
-    tickets: list[Ticket], paused: bool, engine: Engine
-) -> tuple[dict[Ticket, RequestOutput], Stats]:
-    return take_turn(engine, tickets, paused), engine.stats()

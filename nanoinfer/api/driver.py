@@ -1,10 +1,11 @@
 """Sharing one engine among callers who may be interrupted, may walk away, or may be threads.
 
-Whoever is waiting for a result steps the engine, for everybody. A finished group is put in the
-inbox of the caller who added it, so nobody ever gets another's results.
+LLM and AsyncLLM both reach their engine through this. Whoever is waiting for a result steps the
+engine, for everybody. A finished group is put in the inbox of the caller who added it.
 
-Ctrl-C can strike between any two lines, and leave the scheduler half-updated. We do not try to
-repair that. Answers do not depend on how they are computed, so the engine simply starts afresh.
+An exception or Ctrl-C can strike between any two lines, and leave the scheduler half-updated. We do
+not try to repair that. Answers do not depend on how they are computed, so the engine starts afresh,
+with every group that has not been abandoned.
 """
 
 import threading
@@ -42,9 +43,14 @@ class Driver:
         while not inbox:
             with self.lock:
                 if not inbox:  # another thread may have run our last step meanwhile
-                    self.safely(self._step)
-                    self.engine.recorder.publish()
+                    self.step()
         return inbox.popleft()
+
+    def step(self) -> None:
+        """Run one step, put each finished group in its inbox, and tell the observers."""
+        with self.lock:
+            self.safely(self._step)
+            self.engine.recorder.publish()
 
     def abandon(self, groups: Iterable[Group]) -> None:
         """Abort groups before the engine is next used.
@@ -80,6 +86,8 @@ class Driver:
 
     def _restart(self) -> None:
         """The inboxes say who is still owed a result, whatever the engine believes."""
+        for group in list(self.abandoned):
+            self.inboxes.pop(group, None)
         self.inboxes = {group: inbox for group, inbox in self.inboxes.items() if group not in inbox}
         self.engine.groups = {group.number: group for group in self.inboxes}
         self.engine.restart()

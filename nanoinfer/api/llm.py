@@ -23,15 +23,19 @@ from nanoinfer.api.jobs import checked_jobs, default_params, jobs_for, run_all, 
 from nanoinfer.api.outputs import RequestOutput
 from nanoinfer.api.prompts import Prompt, set_image_defaults
 from nanoinfer.api.rollout import RolloutOutput, rollout
-from nanoinfer.api.setup import Options, make_engine
+from nanoinfer.api.setup import check_plugins, checked, make_engine
 from nanoinfer.api.sync import sync_weights
 from nanoinfer.api.vllm_options import check_vllm_options
+from nanoinfer.engine.config import EngineConfig
 from nanoinfer.engine.stats import Stats
 from nanoinfer.engine.step import Observer
-from nanoinfer.loading.load import load_model
+from nanoinfer.loading.config import LoadConfig
+from nanoinfer.loading.load import load
 from nanoinfer.plugins.kv_store.store import open_store
+from nanoinfer.plugins.speculation.config import read_config
 from nanoinfer.sampling.params import SamplingParams, params_over
 from nanoinfer.text.tokenizer import Tokenizer
+from nanoinfer.validation import config_from
 
 AnyObserver = TypeVar("AnyObserver", bound=Observer)
 
@@ -70,38 +74,18 @@ class LLM:
         warm_up: bool = True,
         **vllm_options: Any,
     ) -> None:
+        arguments = dict(locals())  # each config takes those that are named as its fields
         check_vllm_options("LLM", vllm_options, list(inspect.signature(LLM).parameters))
-        options = Options(
-            block_size=block_size,
-            num_blocks=num_blocks,
-            max_num_seqs=max_num_seqs,
-            max_num_batched_tokens=max_num_batched_tokens,
-            max_model_len=max_model_len,
-            enable_prefix_caching=enable_prefix_caching,
-            speculative_config=speculative_config,
-            kv_store=open_store(kv_store, kv_store_gb, kv_store_writes),
-            seed=seed,
-            enforce_eager=enforce_eager,
-            async_scheduling=async_scheduling,
-            num_scheduler_steps=num_scheduler_steps,
-            gpu_memory_utilization=gpu_memory_utilization,
-            compile_decode=compile_decode,
-            warm_up=warm_up,
-        )
-        loaded, tokenizer = load_model(
-            model,
-            dtype,
-            kernels,
-            device,
-            quantization=quantization,
-            load_format=load_format,
-            epoch=epoch,
-            use_ema=use_ema,
-        )
+        config = checked(config_from(EngineConfig, arguments))
+        speculation = None if speculative_config is None else read_config(speculative_config)
+        store = open_store(kv_store, kv_store_gb, kv_store_writes)
+        check_plugins(config, speculation, store)
+
+        loaded, tokenizer = load(config_from(LoadConfig, arguments))
         if mm_processor_kwargs is not None:
             set_image_defaults(loaded, mm_processor_kwargs)
         # For the curious: unlike the methods below, the engine's insides may change.
-        self.engine = make_engine(loaded, tokenizer, options)
+        self.engine = make_engine(loaded, tokenizer, config, speculation, store)
         self._driver = Driver(self.engine)
 
     def generate(

@@ -2,19 +2,21 @@
 
     let in the new requests -> abort the unwanted -> step -> report on those that moved
 
-Nothing else touches the engine, so it needs no lock. The event loop only ever makes a ticket,
-or sets its `wanted` to False.
+The event loop never touches the engine. It only makes a ticket, or sets its `wanted` to False.
 """
 
 import logging
+from collections import deque
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import zip_longest
 
+from nanoinfer.api.driver import Driver, Inbox
 from nanoinfer.api.jobs import Job
 from nanoinfer.api.outputs import RequestOutput, failure, request_output
 from nanoinfer.engine.engine import Engine
 from nanoinfer.engine.group import Group, group_number
+from nanoinfer.engine.stats import Stats
 
 logger = logging.getLogger("nanoinfer")
 
@@ -27,32 +29,36 @@ class Ticket:
     job: Job
     wanted: bool = True
     group: Group | None = None
+    inbox: Inbox = field(default_factory=deque)
     reported: Sequence[int] = ()  # how far each sample had got at the last result
 
 
 def take_turn(
-    engine: Engine, tickets: Sequence[Ticket], paused: bool
-) -> dict[Ticket, RequestOutput]:
-    """Return a result for each ticket that has something new."""
+    driver: Driver, tickets: Sequence[Ticket], paused: bool
+) -> tuple[dict[Ticket, RequestOutput], Stats]:
+    """Return a result for each ticket that has something new, and the engine's statistics."""
     results: dict[Ticket, RequestOutput] = {}
     try:
         for ticket in tickets:
             if ticket.group is None:
                 job = ticket.job
-                ticket.group = engine.add(job.prompt_ids, job.params, job.images)
+                ticket.group = driver.add(ticket.inbox, job.prompt_ids, job.params, job.images)
                 ticket.group.name = ticket.request_id
             if not ticket.wanted:
-                engine.abort(ticket.group)
+                driver.abandon([ticket.group])
         if not paused:
-            engine.step()
-            engine.recorder.publish()
+            driver.step()
     except Exception as error:
         logger.exception("A step failed.")
-        results = recover(engine, tickets, f"The step failed: {type(error).__name__}: {error}")
+        cause = f"The step failed: {type(error).__name__}: {error}"
+        for ticket in to_blame(driver.engine, tickets):
+            results[ticket] = failure(ticket.request_id, ticket.job.prompt, cause, "step_failed")
+            driver.abandon([ticket.group] if ticket.group else [])
+    stats = driver.safely(driver.engine.stats)  # which first restarts and aborts, if it must
     for ticket in tickets:
         if ticket not in results and (output := news_of(ticket)):
             results[ticket] = output
-    return results
+    return results, stats
 
 
 def news_of(ticket: Ticket) -> RequestOutput | None:
@@ -71,16 +77,13 @@ def news_of(ticket: Ticket) -> RequestOutput | None:
     return request_output(ticket.request_id, ticket.job.prompt, group)
 
 
-def recover(engine: Engine, tickets: Sequence[Ticket], cause: str) -> dict[Ticket, RequestOutput]:
-    """Fail the requests of a step that raised, and start the engine afresh for the others.
+def to_blame(engine: Engine, tickets: Sequence[Ticket]) -> list[Ticket]:
+    """Return the request that could not be added, or else those that ran in a step that raised.
 
-    The step may have stopped anywhere, so no block can be trusted. If nobody was running, we
-    cannot tell who is to blame, and all must go, or the same fault could strike for ever.
+    If none was, we cannot tell the cause, and all must go, or the same fault could strike for ever.
     """
+    if not_added := [ticket for ticket in tickets if ticket.group is None]:
+        return not_added[:1]
     running = {group_number(request) for request in engine.scheduler.running}
     unfinished = [t for t in tickets if not (t.group and t.group.finished)]
-    failed = [t for t in unfinished if t.group and t.group.number in running] or unfinished
-    others = [t.group for t in unfinished if t.group and t not in failed]
-    engine.groups = {group.number: group for group in others}
-    engine.restart()
-    return {t: failure(t.request_id, t.job.prompt, cause, "step_failed") for t in failed}
+    return [t for t in unfinished if t.group and t.group.number in running] or unfinished

@@ -1,19 +1,27 @@
-"""The engine's limits. setup.py works them out from a user's options."""
+"""The engine's settings. docs/python.md describes each, and api/setup.py checks them."""
 
 from dataclasses import dataclass
+from typing import Any
+
+AUTO: Any = None  # api/setup.py replaces this with a value that suits the model and the device
 
 
 @dataclass(frozen=True, kw_only=True)
 class EngineConfig:
-    num_blocks: int
-    block_size: int
-    max_num_seqs: int  # the most requests in one step
-    max_num_batched_tokens: int  # the most tokens in one step
-    max_model_len: int  # the most tokens in a prompt and its output together
-    enable_prefix_caching: bool
-    seed: int | None
+    num_blocks: int = AUTO
+    block_size: int = 16
+    max_num_seqs: int = AUTO  # the most requests in one step
+    max_num_batched_tokens: int = AUTO  # the most tokens in one step
+    max_model_len: int = AUTO  # the most tokens in a prompt and its output together
+    enable_prefix_caching: bool = True
+    seed: int | None = None
+    gpu_memory_utilization: float = 0.9
+
     async_scheduling: bool = False  # these two are for overlap.py
     num_scheduler_steps: int = 1
+    enforce_eager: bool = False  # and these three for graphs/
+    compile_decode: bool = False
+    warm_up: bool = True
 
     @property
     def longest_text(self) -> int:

@@ -1,14 +1,15 @@
-"""Loading a model together with its tokenizer, as both engines do."""
+"""From a LoadConfig to a model and its tokenizer.
 
-import os
+a name --hub.py--> a folder --checkpoints/--> a Checkpoint --registry.py--> a family --> a model
+"""
+
+from dataclasses import replace
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
-import torch
-
-from nanoinfer.kernels.choosing import check_options, choose_backend
-from nanoinfer.loading.checkpoints.opening import check_choices, open_checkpoint
+from nanoinfer.loading.checkpoints.opening import open_checkpoint
 from nanoinfer.loading.checkpoints.surroundings import find_tokenizer
+from nanoinfer.loading.config import LoadConfig
 from nanoinfer.loading.fit import check_fit
 from nanoinfer.loading.hub import find_model, local_model
 from nanoinfer.loading.registry import model_class
@@ -17,29 +18,21 @@ from nanoinfer.models.gpt2_checkpoint import GPTConfig
 from nanoinfer.models.known_settings import warn_of_unknown_settings
 from nanoinfer.models.model import Model
 from nanoinfer.text.tokenizer import Tokenizer
+from nanoinfer.validation import config_from
 
 Family = TypeVar("Family", bound=Model)
 
 
-def load_model(
-    name: str | os.PathLike[str],
-    dtype: str | torch.dtype,
-    kernels: str,
-    device: str | torch.device,
-    *,
-    quantization: str | None = None,
-    load_format: str = "auto",
-    epoch: int | str | None = None,
-    use_ema: bool = False,
-) -> tuple[Model, Tokenizer]:
-    """Return the model of that name, folder or file, and its tokenizer."""
-    check_options(kernels, dtype, device, quantization)
-    check_choices(load_format, epoch, use_ema)
-    if not local_model(name, weights=load_format != "dummy"):
-        check_before_download(name, dtype, kernels, device, quantization)
+def load_model(*arguments: Any, **options: Any) -> tuple[Model, Tokenizer]:
+    """Return a model and its tokenizer. The arguments are those of LoadConfig."""
+    return load(LoadConfig(*arguments, **options))
 
-    checkpoint = open_checkpoint(name, load_format=load_format, epoch=epoch, use_ema=use_ema)
-    model = build_model(model_class(checkpoint), checkpoint, dtype, kernels, device, quantization)
+
+def load(config: LoadConfig) -> tuple[Model, Tokenizer]:
+    if not local_model(config.model, weights=config.load_format != "dummy"):
+        check_before_download(config)
+    checkpoint = open_checkpoint(config)
+    model = build_model(model_class(checkpoint), checkpoint, config)
     tokenizer = Tokenizer(tokenizer_folder(checkpoint.folder, model))
     if tokenizer.vocab_size > model.config.vocab_size:
         raise ValueError(
@@ -49,52 +42,29 @@ def load_model(
     return model, tokenizer
 
 
-def load_as(
-    family: type[Family],
-    name: str | os.PathLike[str],
-    dtype: str | torch.dtype,
-    kernels: str,
-    device: str | torch.device,
-    quantization: str | None,
-) -> Family:
-    """Return a model of this family, whatever the config calls it, and no tokenizer."""
-    check_options(kernels, dtype, device, quantization)  # before a long download
-    return build_model(family, open_checkpoint(name), dtype, kernels, device, quantization)
+def load_as(family: type[Family], arguments: dict[str, Any]) -> Family:
+    """Return a model of this family, whatever its config calls it. See `Model.from_pretrained`."""
+    config = config_from(LoadConfig, arguments)
+    return build_model(family, open_checkpoint(config), config)
 
 
-def build_model(
-    family: type[Family],
-    checkpoint: Checkpoint,
-    dtype: str | torch.dtype,
-    kernels: str,
-    device: str | torch.device,
-    quantization: str | None,
-) -> Family:
-    config, weights = family.read(checkpoint)
-    backend = choose_backend(
-        kernels, dtype, device, checkpoint.dtype, config.head_dim, quantization
-    )
-    check_fit(family, config, backend)
+def build_model(family: type[Family], checkpoint: Checkpoint, config: LoadConfig) -> Family:
+    sizes, weights = family.read(checkpoint)
+    backend = config.backend(checkpoint.dtype, sizes.head_dim)
+    check_fit(family, sizes, backend)
     if family.known_settings is not None:
         warn_of_unknown_settings(checkpoint.config, family.known_settings)
-    model = family(config, backend=backend, weights=None if checkpoint.is_dummy else weights)
+    model = family(sizes, backend=backend, weights=None if checkpoint.is_dummy else weights)
     model.settings = checkpoint.config
     return model
 
 
-def check_before_download(
-    name: str | os.PathLike[str],
-    dtype: str | torch.dtype,
-    kernels: str,
-    device: str | torch.device,
-    quantization: str | None,
-) -> None:
-    """The config alone tells whether we can run a model, and whether it fits."""
-    outline = open_checkpoint(name, load_format="dummy")
+def check_before_download(config: LoadConfig) -> None:
+    """A model's config.json alone tells whether we can run it, and whether it fits."""
+    outline = open_checkpoint(replace(config, load_format="dummy", epoch=None, use_ema=False))
     family = model_class(outline)
-    config, _ = family.read(outline)
-    backend = choose_backend(kernels, dtype, device, outline.dtype, config.head_dim, quantization)
-    check_fit(family, config, backend)
+    sizes, _ = family.read(outline)
+    check_fit(family, sizes, config.backend(outline.dtype, sizes.head_dim))
 
 
 def tokenizer_folder(folder: Path, model: Model) -> Path:

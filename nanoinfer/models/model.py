@@ -101,4 +101,4 @@ class Model(nn.Module):
         """
         from nanoinfer.loading.load import load_as  # which itself imports this file
 
-        return load_as(cls, model, dtype, kernels, device, quantization)
+        return load_as(cls, locals())

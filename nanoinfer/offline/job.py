@@ -10,6 +10,7 @@ from typing import Any
 from nanoinfer.api.outputs import RequestOutput
 from nanoinfer.engine.engine import Engine
 from nanoinfer.loading.checkpoints.opening import open_checkpoint
+from nanoinfer.loading.config import LoadConfig
 from nanoinfer.offline.rows import Row
 from nanoinfer.sampling.params import SamplingParams
 
@@ -43,7 +44,7 @@ def job_settings(
     """
     config, defaults = engine.config, asdict(SamplingParams())
     return {
-        "model": model_digest(open_checkpoint(model, **loading).files),
+        "model": model_digest(open_checkpoint(LoadConfig(model, **loading)).files),
         "use_ema": loading.get("use_ema") or None,  # one file may hold both sets of weights
         "quantization": engine.runner.model.backend.quantization,
         "dtype": engine.recorder.setup["dtype"],

@@ -16,13 +16,14 @@ import torch
 from torch import Tensor
 
 from nanoinfer.cache.block_allocator import BlockAllocator, room_after_prompt
-from nanoinfer.loading.load import load_model
+from nanoinfer.loading.config import LoadConfig
+from nanoinfer.loading.load import load
 from nanoinfer.sampling.noise import noise_key
 from nanoinfer.sampling.top_k import sample_token
 from nanoinfer.simple.decode import decode, decode_step
 from nanoinfer.simple.prefill import prefill
 from nanoinfer.text.detokenizer import stream_text
-from nanoinfer.validation import real_number, whole_number
+from nanoinfer.validation import config_from, real_number, whole_number
 
 MOST_DEFAULT_BYTES = 2 * 2**30
 
@@ -61,16 +62,7 @@ class InferenceEngine:
         self.top_p = real_number("top_p", top_p, 0, 1, above=True)
         self.seed = None if seed in (None, -1) else whole_number("seed", seed, None)
 
-        self.model, self.tokenizer = load_model(
-            model,
-            dtype,
-            kernels,
-            device,
-            quantization=quantization,
-            load_format=load_format,
-            epoch=epoch,
-            use_ema=use_ema,
-        )
+        self.model, self.tokenizer = load(config_from(LoadConfig, locals()))
         self.config = self.model.config
         if total_blocks is None:
             most = MOST_DEFAULT_BYTES // self.model.new_kv_cache(1, block_size).bytes_per_block

@@ -167,3 +167,22 @@ def test_one_engine_serves_one_event_loop_after_another(tiny_model):
 
     asyncio.run(walk_away())
     assert len(asyncio.run(stay())) == 5
+
+
+def test_a_request_that_cannot_be_added_harms_no_other(tiny_model, monkeypatch):
+    llm, params = (
+        AsyncLLM(tiny_model),
+        SamplingParams(temperature=0, max_tokens=60, ignore_eos=True),
+    )
+    add = llm.engine.add
+    monkeypatch.setattr(llm.engine, "add", lambda ids, *rest: add(ids, *rest) if ids[1:] else 1 / 0)
+
+    async def both():
+        good = llm.generate("Hello", params)
+        await anext(good)
+        [bad] = [output async for output in llm.generate("x", params)]
+        return bad, [output async for output in good][-1]
+
+    bad, good = asyncio.run(both())
+    assert bad.error_code == "step_failed"
+    assert good.outputs == LLM(tiny_model).generate("Hello", params)[0].outputs

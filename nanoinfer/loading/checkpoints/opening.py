@@ -5,7 +5,6 @@ a name on the hub, a folder, a file  ->  the files of one format  ->  all that t
                  a Checkpoint  <-  the config  +  the weights, or the EMA  <--+
 """
 
-import os
 from pathlib import Path
 from typing import Any
 
@@ -24,53 +23,32 @@ from nanoinfer.loading.checkpoints.torch_file import TorchFile
 from nanoinfer.loading.checkpoints.training_folder import choose_epoch, epochs_in, parts_of
 from nanoinfer.loading.checkpoints.training_state import State, ema_weights, model_weights
 from nanoinfer.loading.checkpoints.unsupported import refuse_adapter, refuse_gguf
+from nanoinfer.loading.config import LoadConfig
 from nanoinfer.loading.hub import find_model
 from nanoinfer.models.checkpoint import Checkpoint, damaged
-from nanoinfer.validation import flag, one_of, whole_number
-
-LOAD_FORMATS = ["auto", "safetensors", "pt", "dcp", "dummy"]
 
 
-def open_checkpoint(
-    model: str | os.PathLike[str],
-    *,
-    load_format: str = "auto",
-    epoch: int | str | None = None,
-    use_ema: bool = False,
-) -> Checkpoint:
+def open_checkpoint(options: LoadConfig) -> Checkpoint:
     """Return the checkpoint of that name, folder or file. No weight is read yet."""
-    check_choices(load_format, epoch, use_ema)
-    path = find_model(model, weights=load_format != "dummy")
+    path = find_model(options.model, weights=options.load_format != "dummy")
     refuse_adapter(path)
     refuse_gguf(path)
-    if load_format == "dummy":
+    if options.load_format == "dummy":
         folders = folders_around(path)
         return Checkpoint(find_config(folders), None, find_tokenizer(folders) or folders[0])
 
-    source, state, files = read_state(path, load_format, epoch, use_ema)
+    source, state, files = read_state(path, options)
     folders = folders_around(source)
     config = config_within(state) or find_config(folders)
-    tensors = ema_weights(state, source) if use_ema else model_weights(state, source)
+    tensors = ema_weights(state, source) if options.use_ema else model_weights(state, source)
     return Checkpoint(config, tensors, find_tokenizer(folders) or folders[-1], files)
 
 
-def check_choices(load_format: str, epoch: int | str | None, use_ema: bool) -> None:
-    one_of("load_format", load_format, LOAD_FORMATS)
-    flag("use_ema", use_ema)
-    if not isinstance(epoch, str | None):
-        whole_number("epoch", epoch, 0)
-    if epoch is not None and load_format not in ("auto", "dcp"):
-        raise ValueError(f"The format {load_format} has no epochs. Leave epoch or the format out.")
-    if use_ema and load_format == "dummy":
-        raise ValueError("Random weights have no EMA. Leave use_ema or load_format out.")
-
-
-def read_state(
-    path: Path, load_format: str, epoch: int | str | None, use_ema: bool
-) -> tuple[Path, State, list[Path]]:
+def read_state(path: Path, options: LoadConfig) -> tuple[Path, State, list[Path]]:
     """Return the file or folder that was chosen, all that it holds, and its files."""
+    load_format, epoch = options.load_format, options.epoch
     if load_format == "auto":
-        load_format = format_of(path, epoch, use_ema)
+        load_format = format_of(path, epoch, options.use_ema)
     if load_format == "dcp":
         source = path if parts_of(path) and epoch is None else choose_epoch(path, epoch)
         state = {

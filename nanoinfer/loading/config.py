@@ -1,0 +1,45 @@
+"""Which weights to load, and what to run them on. docs/python.md describes each option."""
+
+import os
+from dataclasses import dataclass
+
+import torch
+
+from nanoinfer.kernels.backend import Backend
+from nanoinfer.kernels.choosing import check_options, choose_backend
+from nanoinfer.validation import flag, one_of, whole_number
+
+LOAD_FORMATS = ["auto", "safetensors", "pt", "dcp", "dummy"]
+
+
+@dataclass(frozen=True)
+class LoadConfig:
+    """Making one checks it, so that a mistake is found before a long download."""
+
+    model: str | os.PathLike[str] = "gpt2"
+    dtype: str | torch.dtype = "auto"
+    kernels: str = "auto"
+    device: str | torch.device = "auto"
+    quantization: str | None = None
+    load_format: str = "auto"
+    epoch: int | str | None = None
+    use_ema: bool = False
+
+    def __post_init__(self) -> None:
+        check_options(self.kernels, self.dtype, self.device, self.quantization)
+        one_of("load_format", self.load_format, LOAD_FORMATS)
+        flag("use_ema", self.use_ema)
+        if not isinstance(self.epoch, str | None):
+            whole_number("epoch", self.epoch, 0)
+        if self.epoch is not None and self.load_format not in ("auto", "dcp"):
+            raise ValueError(
+                f"The format {self.load_format} has no epochs. Leave epoch or the format out."
+            )
+        if self.use_ema and self.load_format == "dummy":
+            raise ValueError("Random weights have no EMA. Leave use_ema or load_format out.")
+
+    def backend(self, stored_as: torch.dtype, head_dim: int) -> Backend:
+        """Return the back end for a checkpoint of that dtype, whose heads are of that width."""
+        return choose_backend(
+            self.kernels, self.dtype, self.device, stored_as, head_dim, self.quantization
+        )
