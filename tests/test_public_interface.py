@@ -73,7 +73,7 @@ def test_every_method_that_is_excused_exists():
 
 def test_a_type_checker_sees_the_same_names():
     source = inspect.getsource(nanoinfer)
-    imports = re.findall(r"from (\S+) import (\w+) as \2", source)
+    imports = re.findall(r"from (\S+) import \(?\s*(\w+) as \2", source)
     assert sorted(imports) == sorted(
         (getattr(nanoinfer, name).__module__, name) for name in nanoinfer.__all__
     )

@@ -7,7 +7,7 @@ import threading
 
 import pytest
 
-from nanoinfer import AsyncLLM, SamplingParams
+from nanoinfer import LLM, AsyncLLM, SamplingParams
 from nanoinfer.api import stats_log
 
 

@@ -3,7 +3,8 @@
     | the header's length | {"wte.weight": {"dtype", "shape", "data_offsets"}, ...} | bytes ...
 
 The file is mapped afresh for each tensor, so that what was read leaves memory with it. We do that
-ourselves, since the library would parse the whole header again each time.
+ourselves. The library would keep the whole file mapped, or copy each tensor, which is slower, or
+parse the whole header again for each.
 """
 
 import json

@@ -14,6 +14,7 @@ from nanoinfer.engine.overlap import OverlappedEngine
 from nanoinfer.graphs import replay
 from nanoinfer.loading.load import load_model
 from nanoinfer.plugins.images import cache as image_cache
+from nanoinfer.plugins.images.batch import ImageBatch
 from nanoinfer.plugins.images.vision import full_attention
 from tests.engine.test_same_answers import (
     ALONE,
@@ -103,7 +104,7 @@ def test_a_whole_tiles_attention_has_the_same_bits_on_any_number_of_threads(mode
 
 FAULTS = {
     "the hash leaves out the image": (request, "with_stand_ins", lambda ids, images: ids),
-    "an image token is replayed as text": (replay, "ImageBatch", ()),
+    "an image token is replayed as text": (replay, "Batch", ImageBatch),
 }
 
 
