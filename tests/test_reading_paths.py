@@ -1,6 +1,7 @@
 """The two ways through the engine lead past no server, grammar or GPU kernel."""
 
 import re
+from graphlib import TopologicalSorter
 
 import pytest
 
@@ -18,3 +19,12 @@ def test_blank_lines_comments_and_docstrings_are_not_code():
 def test_a_file_on_a_path_imports_no_server_grammar_or_gpu_kernel(file):
     imported = re.findall(r"from nanoinfer\.(\S+) import", (PACKAGE / file).read_text("utf-8"))
     assert not [module for module in imported if module.startswith(ELSEWHERE)]
+
+
+def test_no_import_leads_in_a_circle_except_that_of_from_pretrained():
+    graph = pytest.importorskip("grimp").build_graph(
+        "nanoinfer", exclude_type_checking_imports=True, cache_dir=None
+    )
+    graph.remove_import(importer="nanoinfer.models.model", imported="nanoinfer.loading.load")
+    imports = {module: graph.find_modules_directly_imported_by(module) for module in graph.modules}
+    assert len(list(TopologicalSorter(imports).static_order())) == len(imports)

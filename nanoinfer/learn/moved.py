@@ -40,7 +40,7 @@ MOVED = {
     "engine.trace": "plugins.tracing.trace",
     "flags": "console.flags",
     "images": "plugins.images",
-    "images.batch": "plugins.images.batch",
+    "images.batch": "plugins.images.cache",
     "images.colours": "plugins.images.colours",
     "images.placeholders": "plugins.images.placeholders",
     "images.reading": "plugins.images.reading",

@@ -12,8 +12,6 @@ from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
-import charset_normalizer
-
 from nanoinfer.files import as_text
 from nanoinfer.offline.formats import READERS, SUFFIXES
 from nanoinfer.offline.rows import TEMPLATE_PARTS, NoSuchColumn, Row, has_prompt, make_row
@@ -90,6 +88,8 @@ def encoding_of(path: str) -> str:
     others = [line for line in lines if line.decode(errors="ignore").encode() != line]
     if unicode != "utf-8" or len(others) <= len(lines) / 2:  # a stray byte spoils only its own row
         return unicode
+    import charset_normalizer  # few files need it, and every command would wait for it
+
     sample = b"\n".join(lines)
     matches = charset_normalizer.from_bytes(sample, threshold=1, cp_isolation=CODE_PAGES)
     scores = {name: (m.chaos, -m.coherence) for m in matches for name in m.could_be_from_charset}

@@ -8,6 +8,7 @@ else, so they are kept under its digest.
 
 from collections import OrderedDict
 from collections.abc import Mapping
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
@@ -16,9 +17,16 @@ from nanoinfer.batch import Batch, int_tensor
 from nanoinfer.engine.images import PromptImage, overlap
 from nanoinfer.engine.request import Request
 from nanoinfer.models.model import Model
-from nanoinfer.plugins.images.batch import ImageBatch
 
 MOST_TILES = 128  # 19 MB for SmolVLM-256M
+
+
+@dataclass(frozen=True)
+class ImageBatch(Batch):
+    """A batch in which some rows start as a piece of an image, and not as a token's embedding."""
+
+    image_rows: Tensor  # [image tokens]
+    image_vectors: Tensor  # [image tokens, n_embd]
 
 
 class ImageCache:

@@ -17,8 +17,7 @@ from nanoinfer.kernels.choosing import unquantised
 from nanoinfer.models.checkpoint import Checkpoint
 from nanoinfer.models.llama import Llama
 from nanoinfer.models.model import NamedTensors
-from nanoinfer.plugins.images.batch import ImageBatch
-from nanoinfer.plugins.images.cache import ImageCache
+from nanoinfer.plugins.images.cache import ImageBatch, ImageCache
 from nanoinfer.plugins.images.smolvlm_checkpoint import read_smolvlm
 from nanoinfer.plugins.images.smolvlm_config import SmolVLMConfig
 from nanoinfer.plugins.images.vision import Vision

@@ -12,6 +12,8 @@ A grammar that kills the trial process harms no answer under way. One that kills
 costs the others only their matchers, which are a cache.
 """
 
+from __future__ import annotations
+
 import itertools
 import os
 import pickle
@@ -25,10 +27,12 @@ from contextlib import suppress
 from functools import lru_cache
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from nanoinfer.plugins.structured.params import StructuredOutputsParams
 from nanoinfer.text.tokenizer import Tokenizer
+
+if TYPE_CHECKING:
+    from nanoinfer.plugins.structured.params import StructuredOutputsParams
 
 SECONDS_TO_LOAD, SECONDS_TO_COMPILE, SECONDS_FOR_A_MASK = 120, 3, 2
 POLL_SECONDS = 0.001

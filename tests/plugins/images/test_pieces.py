@@ -13,8 +13,7 @@ from nanoinfer.engine.images import PromptImage
 from nanoinfer.engine.request import Request
 from nanoinfer.plugins.images import cache as image_cache
 from nanoinfer.plugins.images import vision
-from nanoinfer.plugins.images.batch import ImageBatch
-from nanoinfer.plugins.images.cache import ImageCache
+from nanoinfer.plugins.images.cache import ImageBatch, ImageCache
 from nanoinfer.plugins.images.smolvlm import SmolVLM
 from tests.feedback import assert_close, assert_same
 

@@ -14,7 +14,7 @@ from nanoinfer.engine.overlap import OverlappedEngine
 from nanoinfer.graphs import replay
 from nanoinfer.loading.load import load_model
 from nanoinfer.plugins.images import cache as image_cache
-from nanoinfer.plugins.images.batch import ImageBatch
+from nanoinfer.plugins.images.cache import ImageBatch
 from nanoinfer.plugins.images.vision import full_attention
 from tests.engine.test_same_answers import (
     ALONE,
