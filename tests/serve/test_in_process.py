@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import json
+from unittest.mock import Mock
 
 import pytest
 
@@ -101,3 +102,12 @@ def test_no_offset_lies_past_a_text_that_was_cut(tiny_model):
     body = {"prompt": "b", "logprobs": 0, "logit_bias": {97: 99}, "stop": "aaa"}
     [choice] = client_of(AsyncLLM(tiny_model))("/v1/completions", body).json()["choices"]
     assert choice["text"] == "" and choice["logprobs"]["text_offset"] == [0, 0, 0]
+
+
+def test_a_stream_with_logprobs_looks_at_each_token_only_a_few_times(tiny_model, monkeypatch):
+    llm = AsyncLLM(tiny_model)
+    tokenizer = llm.get_tokenizer()
+    monkeypatch.setattr(tokenizer, "token_bytes", looks := Mock(wraps=tokenizer.token_bytes))
+    body = {"prompt": "a", "max_tokens": 120, "ignore_eos": True, "logprobs": 0, "stream": True}
+    assert client_of(llm)("/v1/completions", body).text.endswith("[DONE]\n\n")
+    assert 120 <= looks.call_count <= 120 * 6
