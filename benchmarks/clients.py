@@ -12,7 +12,6 @@ Both run offline: the tasks are made up here, and the models are fetched before 
 import argparse
 import json
 import os
-import re
 import subprocess
 import sys
 import tempfile
@@ -21,6 +20,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from huggingface_hub import snapshot_download
+from local_server import local_server
 
 BASE, CHAT = "distilbert/distilgpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"
 OFFLINE = ["HF_HUB_OFFLINE", "HF_DATASETS_OFFLINE", "HF_HUB_DISABLE_TELEMETRY", "DO_NOT_TRACK"]
@@ -51,13 +51,8 @@ CHATS, STREAMS, PROMPT_TOKENS, TOKENS = 16, 4, 32, 16
 def serving(model: str) -> Iterator[tuple[str, str]]:
     """Yield a server's address, and the folder of its model."""
     folder = snapshot_download(model, allow_patterns=["*.json", "*.txt", "model.safetensors"])
-    command = [sys.executable, "-m", "nanoinfer.serve", "--model", folder, "--port", "0"]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
-        try:
-            found = (re.match(r"Serving .* at (\S+)$", line) for line in server.stderr)
-            yield next(filter(None, found))[1], folder
-        finally:
-            server.terminate()
+    with local_server("--model", folder) as (_, port):
+        yield f"http://127.0.0.1:{port}", folder
 
 
 def run(tool: Path, work: Path, *arguments: str) -> None:

@@ -11,19 +11,17 @@ import asyncio
 import base64
 import io
 import json
-import re
-import subprocess
-import sys
 import tempfile
 import time
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import psutil
 import torch
+from local_server import local_server
 from PIL import Image
 from random_models import GPT2, save_random_model
 
@@ -118,18 +116,6 @@ async def measure(server: psutil.Process, port: int, load: Load) -> str:
     return f"{load.name:40}{statuses:>8}{seconds:9.2f}{longest:14.3f}{(most - before) / 1e6:10.0f}"
 
 
-@contextmanager
-def serving(model: str) -> Iterator[tuple[psutil.Process, int]]:
-    command = [sys.executable, "-m", "nanoinfer.serve", "--model", model, "--port", "0"]
-    command += ["--disable-log-stats", "--num-blocks", "600"]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
-        try:
-            found = (re.match(r"Serving .*:(\d+)$", line) for line in server.stderr)
-            yield psutil.Process(server.pid), int(next(filter(None, found))[1])
-        finally:
-            server.terminate()
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", default="", help="the loads whose names hold this text")
@@ -140,7 +126,9 @@ def main() -> None:
         save_random_model(tiny := Path(folder, "tiny"), TINY, torch.float32)
         for model, loads in (str(tiny), text_loads()), (SEEING_MODEL, image_loads()):
             if chosen := [load for load in loads if only in load.name]:
-                with serving(model) as (server, port):
+                flags = "--model", model, "--disable-log-stats", "--num-blocks", "600"
+                with local_server(*flags) as (process_id, port):
+                    server = psutil.Process(process_id)
                     asyncio.run(post(port, "completions", plain_with()))
                     for load in chosen:
                         print(asyncio.run(measure(server, port, load)), flush=True)

@@ -10,11 +10,10 @@ import argparse
 import asyncio
 import json
 import random
-import re
-import subprocess
-import sys
 import time
 from statistics import median
+
+from local_server import local_server
 
 from nanoinfer import LLM, SamplingParams
 from nanoinfer.bench.machine import describe_machine
@@ -52,16 +51,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=3)
     rounds, draw = parser.parse_args().rounds, random.Random(0).choices
-    command = [sys.executable, "-m", "nanoinfer.serve", "--port", "0", "--disable-log-stats"]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
-        try:
-            found = (re.match(r"Serving .*:(\d+)$", line) for line in server.stderr)
-            port, llm = int(next(filter(None, found))[1]), LLM()
-            rates(llm, port, [draw(IDS, k=16)])
-            loads = ([draw(IDS, k=128) for _ in range(CLIENTS)] for _ in range(rounds))
-            results = [rates(llm, port, prompts) for prompts in loads]
-        finally:
-            server.terminate()
+    with local_server("--disable-log-stats") as (_, port):
+        llm = LLM()
+        rates(llm, port, [draw(IDS, k=16)])
+        loads = ([draw(IDS, k=128) for _ in range(CLIENTS)] for _ in range(rounds))
+        results = [rates(llm, port, prompts) for prompts in loads]
     print(describe_machine())
     print(f"{median(offline for offline, _ in results):8.1f}  tokens/s offline")
     print(f"{median(online for _, online in results):8.1f}  tokens/s served")

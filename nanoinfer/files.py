@@ -42,3 +42,15 @@ def writing(path: str | os.PathLike[str]) -> Iterator[None]:
         if error.errno and error.filename is None:
             error.filename = os.fspath(path)
         raise
+
+
+def write_whole(path: Path, content: bytes) -> None:
+    """Write elsewhere and rename, so that a full disk or a Ctrl-C never leaves half a file."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{path.name}.{os.getpid()}")
+    try:
+        with writing(path):
+            draft.write_bytes(content)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)

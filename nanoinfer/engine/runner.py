@@ -60,13 +60,14 @@ class Runner:
         return hidden[list(owners)] if to_score else hidden
 
     def score(self, owners: list[tuple[Request, int]], logits: Tensor) -> None:
-        """Note, for each row's request and position, how likely the prompt's next token was."""
+        """Note how likely each row found its prompt's next token. A last position has none."""
         kernels, tokenizer = self.sampler.kernels, self.sampler.tokenizer
         for request, places in groupby(owners, key=lambda owner: owner[0]):
-            known = [request.token_ids[position + 1] for _, position in places]
-            own, logits = logits[: len(known)], logits[len(known) :]
-            count = request.params.prompt_logprobs or 0
-            request.prompt_logprobs += logprobs_of(own, known, count, kernels, tokenizer)
+            positions = [position for _, position in places]
+            if known := request.token_ids[positions[0] + 1 : positions[-1] + 2]:
+                own, count = logits[: len(known)], request.params.prompt_logprobs or 0
+                request.prompt_logprobs += logprobs_of(own, known, count, kernels, tokenizer)
+            logits = logits[len(positions) :]
 
     def prepare(self, plan: Plan, chunks: Sequence[Chunk]) -> Batch:
         """Copy the blocks that the plan asks for, and return the batch of its chunks."""
@@ -86,13 +87,15 @@ class Runner:
 
     def read_rows(self, plan: Plan, logits: Tensor) -> tuple[list[int], list[Request]]:
         """Return who samples from which row. The other rows score a prompt, which is done here."""
-        rows, requests = [], []
-        for row, (request, position) in enumerate(row_owners(plan)):
+        rows, requests, owners, has_scoring = [], [], row_owners(plan), False
+        for row, (request, position) in enumerate(owners):
             if position == len(request.token_ids) - 1:
                 rows += [row] * (1 + len(request.forks))
                 requests += [request, *request.forks]
             else:  # the next token is known already, and we only score it
-                self.score([(request, position)], logits[row : row + 1])
+                has_scoring = True
+        if has_scoring:
+            self.score(owners, logits)
         return rows, requests
 
 

@@ -53,10 +53,10 @@ class Replay:
         in_a_graph = self.enabled and device.type == "cuda" and self.kernels.capturable
         return MOST_IN_A_GRAPH if in_a_graph else 0
 
-    def run(self, forward: Forward, batch: Batch, kv_cache: KVCache) -> Tensor:
+    def run(self, forward: nn.Module, batch: Batch, kv_cache: KVCache) -> Tensor:
         """Return forward(batch, kv_cache). The next call may overwrite the result."""
         has_extras = type(batch) is not Batch  # such as images, which no recording would put in
-        if has_extras or (isinstance(forward, nn.Module) and self.hooks.has_hooks(forward)):
+        if has_extras or self.hooks.has_hooks(forward):
             return forward(batch, kv_cache)
         if isinstance(self.kernels, CpuKernels):
             return self.from_a_tape(self.kernels, forward, batch, kv_cache)

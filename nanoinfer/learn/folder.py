@@ -11,7 +11,7 @@ import re
 import textwrap
 from pathlib import Path
 
-from nanoinfer.files import as_text, writing
+from nanoinfer.files import as_text, write_whole, writing
 from nanoinfer.learn.catalog import chapter_of
 from nanoinfer.learn.exercise import CFile, CudaFile, Exercise, Hunt
 from nanoinfer.learn.handouts import is_attempt, stub_text, targets_of
@@ -77,7 +77,7 @@ def save(exercise: Exercise, folder: Path, text: str) -> Path | None:
         stub = f"{header(exercise)}\n{stub_text(exercise)}"
         if path.read_bytes() not in (text.encode(), stub.encode()):
             kept = keep_copy(path)
-    write_whole(path, text)
+    write_whole(path, text.encode())
     return kept
 
 
@@ -89,18 +89,6 @@ def keep_copy(path: Path) -> Path:
     with writing(copy), copy.open("xb") as file:
         file.write(path.read_bytes())
     return copy
-
-
-def write_whole(path: Path, text: str) -> None:
-    """Write elsewhere and rename, so that a full disk or a Ctrl-C never leaves half a file."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{path.name}.{os.getpid()}")
-    try:
-        with writing(path):
-            draft.write_bytes(text.encode())
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
 
 
 def header(exercise: Exercise) -> str:

@@ -12,9 +12,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from nanoinfer.files import read_json_object
+from nanoinfer.files import read_json_object, write_whole
 from nanoinfer.learn.exercise import Exercise
-from nanoinfer.learn.folder import answer_path, write_whole
+from nanoinfer.learn.folder import answer_path
 
 FORMAT = 1
 
@@ -56,4 +56,4 @@ def record(folder: Path, table: str, exercise: Exercise, value: object) -> None:
     if value is not None:
         progress[table][exercise.name] = value
     with suppress(OSError):  # a read-only folder can still be checked
-        write_whole(folder / "progress.json", json.dumps(progress, indent=2) + "\n")
+        write_whole(folder / "progress.json", f"{json.dumps(progress, indent=2)}\n".encode())

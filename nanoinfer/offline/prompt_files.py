@@ -82,11 +82,12 @@ def encoding_of(path: str) -> str:
         start = file.read(8)
         if start.startswith(BINARY_STARTS):
             raise ValueError(f"{path} is not a text file. Save it as CSV or JSON Lines.")
+        if (unicode := json.detect_encoding(start)) != "utf-8":
+            return unicode
         file.seek(0)
         lines = lines_beyond_ascii(file)
-    unicode = json.detect_encoding(start)
     others = [line for line in lines if line.decode(errors="ignore").encode() != line]
-    if unicode != "utf-8" or len(others) <= len(lines) / 2:  # a stray byte spoils only its own row
+    if len(others) <= len(lines) / 2:  # a stray byte spoils only its own row
         return unicode
     import charset_normalizer  # few files need it, and every command would wait for it
 

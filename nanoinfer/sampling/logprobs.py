@@ -6,7 +6,7 @@ from torch import Tensor
 from nanoinfer.kernels.reference import Kernels
 from nanoinfer.sampling.result import Logprob, Logprobs
 from nanoinfer.sampling.top_k import top_k_ids
-from nanoinfer.text.detokenizer import continuation
+from nanoinfer.text.detokenizer import token_text
 from nanoinfer.text.tokenizer import Tokenizer
 
 COLDEST = 1e-30  # float32 can still divide by this
@@ -26,7 +26,7 @@ def logprobs_of(
     rows = [row for row, tokens in enumerate(ranks) for _ in tokens]
     columns = [token for tokens in ranks for token in tokens]
     values = iter(kernels.log_softmax(logits)[rows, columns].tolist())
-    texts = {token: continuation(tokenizer, [token]) for token in set(columns)}
+    texts = {token: token_text(tokenizer, token) for token in set(columns)}
     return [
         {token: Logprob(next(values), rank, texts[token]) for token, rank in tokens.items()}
         for tokens in ranks

@@ -3,7 +3,7 @@
 import asyncio
 import json
 from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import asynccontextmanager
 from typing import Any
 
 import numpy as np
@@ -29,11 +29,10 @@ class BodyReader:
         if media_type.strip().lower() != "application/json":
             raise ApiError(415, "not_json", "Send the header Content-Type: application/json.")
         content, pieces = bytearray(), request.stream()
-        async with AsyncExitStack() as stack:
-            if await self.receive(pieces, content, LARGE_BYTES):
-                yield parse(content)
-            else:
-                await stack.enter_async_context(self.large_bodies)
+        if await self.receive(pieces, content, LARGE_BYTES):
+            yield parse(content)
+        else:
+            async with self.large_bodies:
                 await self.receive(pieces, content, self.most_bytes)
                 yield await asyncio.to_thread(parse, content)
 

@@ -10,7 +10,7 @@ Decoding each token alone would print three broken characters, so we hold the by
 """
 
 import codecs
-from collections.abc import Generator, Iterable
+from collections.abc import Generator
 from contextlib import closing
 
 from nanoinfer.text.tokenizer import Tokenizer
@@ -32,9 +32,9 @@ class Detokenizer:
         return self.utf8.decode(b"", final=True)
 
 
-def continuation(tokenizer: Tokenizer, token_ids: Iterable[int]) -> str:
-    """Return the text of tokens that follow others. Unlike `decode`, it keeps a first space."""
-    return b"".join(map(tokenizer.token_bytes, token_ids)).decode(errors="replace")
+def token_text(tokenizer: Tokenizer, token_id: int) -> str:
+    """Return a token's text as it stands after others. Unlike `decode`, it keeps a first space."""
+    return tokenizer.token_bytes(token_id).decode(errors="replace")
 
 
 def stream_text(

@@ -11,7 +11,7 @@ have cleared it.
 
 from collections.abc import Sequence
 
-from nanoinfer.text.detokenizer import Detokenizer, continuation
+from nanoinfer.text.detokenizer import Detokenizer, token_text
 from nanoinfer.text.tokenizer import Tokenizer
 
 
@@ -46,7 +46,7 @@ class OutputText:
         self.skipped = tokenizer.special_ids if skip_special else frozenset()
         if stop:  # a special token that a stop string spells out must reach the text, to be found
             self.skipped -= {
-                i for i in self.skipped if any(continuation(tokenizer, [i]) in s for s in stop)
+                i for i in self.skipped if any(token_text(tokenizer, i) in s for s in stop)
             }
         self.text = ""
         self.finished = False

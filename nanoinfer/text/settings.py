@@ -39,11 +39,10 @@ def special_tokens(folder: Path) -> set[str]:
 
 def added_tokens(folder: Path) -> list[dict[str, Any]]:
     """Return the tokens that were added after training, in the form that tokenizer.json has."""
-    config, special = read_settings(folder, "tokenizer_config.json"), special_tokens(folder)
-    if described := config.get("added_tokens_decoder"):
+    if described := read_settings(folder, "tokenizer_config.json").get("added_tokens_decoder"):
         tokens = [{**token, "id": int(i)} for i, token in described.items()]
     else:  # older folders have only each token's text and id
-        listed = read_settings(folder, "added_tokens.json").items()
+        listed, special = read_settings(folder, "added_tokens.json").items(), special_tokens(folder)
         tokens = [{"content": text, "id": i, "special": text in special} for text, i in listed]
     return sorted(tokens, key=lambda token: token["id"])
 

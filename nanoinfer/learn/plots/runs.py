@@ -18,6 +18,7 @@ from nanoinfer.learn.plots.style import (
     write,
 )
 from nanoinfer.plugins.tracing.trace import Trace
+from nanoinfer.text.detokenizer import token_text
 from nanoinfer.text.tokenizer import Tokenizer
 
 COLOURS = {
@@ -49,7 +50,7 @@ def accepted_runs(trace: Trace, tokenizer: Tokenizer, title: str, most_steps: in
         for x, (token_id, fate) in enumerate(row):
             gap = 0.25 if fate in ("wrong", "never checked") else 0
             box(axes, (x + gap, y - 0.42), (1, 0.84), fill=COLOURS[fate])
-            label = token_label(tokenizer.decode([token_id]))[:LONGEST_LABEL]
+            label = token_label(token_text(tokenizer, token_id))[:LONGEST_LABEL]
             write(axes, x + gap + 0.5, y, label, fontsize=8)
     widest = max(4, *map(len, rows))
     axes.set(xlim=(0, widest + 0.3), ylim=(len(rows) - 0.4, -0.6), xticks=[], ylabel="step")

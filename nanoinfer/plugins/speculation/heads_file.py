@@ -7,7 +7,7 @@ import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 
-from nanoinfer.files import writing
+from nanoinfer.files import write_whole
 from nanoinfer.models.model import Model
 from nanoinfer.models.weights import load_weights
 from nanoinfer.plugins.speculation.heads import Heads
@@ -25,13 +25,7 @@ def save_heads(heads: Heads, path: Path, model: Model, model_name: str) -> None:
     """Write heads that are on the reference kernels, where a weight is a plain matrix."""
     tensors = {name: weight.detach().cpu() for name, weight in heads.named_parameters()}
     header = {"format": FORMAT, "version": VERSION, "model": model_name, "sizes": sizes_of(model)}
-    unfinished = path.with_name(f"{path.name}.{os.getpid()}.part")
-    try:
-        with writing(path):
-            unfinished.write_bytes(save(tensors | {"shortlist": heads.shortlist.cpu()}, header))
-        unfinished.replace(path)
-    finally:
-        unfinished.unlink(missing_ok=True)
+    write_whole(path, save(tensors | {"shortlist": heads.shortlist.cpu()}, header))
 
 
 def load_heads(name: str | os.PathLike[str], model: Model, vocab_size: int) -> Heads:

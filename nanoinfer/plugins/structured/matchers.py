@@ -7,8 +7,8 @@ a restart or a rejected draft takes the nearest one, and winds it back and on.
 from llguidance import LLMatcher
 
 from nanoinfer.plugins.structured.compiler import check
+from nanoinfer.sampling.params import MOST_SAMPLES
 
-MOST_KEPT = 256  # one for each sample of the largest request
 MOST_UNDONE = 8  # a matcher that is further off than this is another sample's, and is left to it
 
 Ids = tuple[int, ...]
@@ -32,7 +32,7 @@ class Matchers:
         count += matcher.try_consume_tokens(list(ids[count:]))
         check(matcher)
         self.matchers[ids[:count]] = matcher
-        if len(self.matchers) > MOST_KEPT:
+        if len(self.matchers) > MOST_SAMPLES:
             del self.matchers[next(iter(self.matchers))]  # the one that has lain unused longest
         return matcher, count == len(ids)
 
