@@ -25,10 +25,12 @@ class Header(NamedTuple):
 def read_table(file: TextIO, has_prompt: Callable[[list[str]], bool]) -> Iterator[Record]:
     """`has_prompt` says whether a prompt can be made from columns of those names."""
     csv.field_size_limit(LONGEST_LINE)
-    top = list(itertools.islice(file, MOST_TITLE_LINES + 1))
+    numbered = itertools.dropwhile(lambda pair: not pair[1].strip(), enumerate(file, 1))
+    top = dict(itertools.islice(numbered, MOST_TITLE_LINES + 1))
     header = find_header(top, has_prompt)
+    from_header = [line for number, line in top.items() if number >= header.line]
     names: list[str] = []
-    for line, cells in split_rows(itertools.chain(top[header.line - 1 :], file), header):
+    for line, cells in split_rows(itertools.chain(from_header, file), header):
         if isinstance(cells, Broken):
             if not names:
                 raise ValueError(cells.cause)
@@ -40,12 +42,12 @@ def read_table(file: TextIO, has_prompt: Callable[[list[str]], bool]) -> Iterato
                 names = column_names(cells)
 
 
-def find_header(top: list[str], has_prompt: Callable[[list[str]], bool]) -> Header:
+def find_header(top: dict[int, str], has_prompt: Callable[[list[str]], bool]) -> Header:
     """Return the first line that names a prompt's columns, if only titles stand above it."""
-    hints = [line[4] for line in top if line.lower().startswith("sep=") and len(line) == 6]
+    hints = [line[4] for line in top.values() if line.lower().startswith("sep=") and len(line) == 6]
     lines = [
         as_header(number, line, hints[0] if hints else DELIMITERS)  # Excel reads such a hint
-        for number, line in enumerate(top, 1)
+        for number, line in top.items()
         if line.strip(DELIMITERS + ' "\n') and not line.lower().startswith("sep=")
     ]
     candidates = [line for line in lines if has_prompt(line.names)]

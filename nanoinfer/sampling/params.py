@@ -107,7 +107,8 @@ class SamplingParams:
         self.logits_processors = list_of("logits_processors", self.logits_processors)
         if not all(map(callable, self.logits_processors)):
             raise ValueError("A logits processor must be a function of (prompt, output, logits).")
-        if not isinstance(self.structured_outputs, Constraint | None):
+        constraint = self.structured_outputs  # a class has the Protocol's method too
+        if isinstance(constraint, type) or not isinstance(constraint, Constraint | None):
             raise ValueError(
                 "structured_outputs must be a StructuredOutputsParams, "
                 'as in StructuredOutputsParams(choice=["yes", "no"]).'

@@ -176,3 +176,8 @@ def test_prompts_are_not_taken_for_a_title_and_a_header(read):
     assert [row.prompt for row in read("a.csv", "\n".join(["prompts", *prompts]))] == prompts
     with pytest.raises(ValueError, match="no column 'prompt'"):
         read("a.csv", "sentence\nhello\ntext\nworld")
+
+
+def test_any_number_of_blank_lines_may_stand_above_the_header(read):
+    good, bad = read("a.csv", "\n" * 30 + "id,prompt\n1,a\n2,\n")
+    assert good.prompt == "a" and "Line 33 has no prompt" in str(bad.error)

@@ -272,3 +272,8 @@ def test_samples_that_have_parted_each_keep_a_matcher(tokenizer):
     for length, letter in itertools.product(range(30), b"abc"):
         grammar.bitmask_after((letter,) * length)
     assert set(grammar.matchers) == {(letter,) * 29 for letter in b"abc"}
+
+
+def test_the_class_of_the_settings_is_not_taken_for_the_settings():
+    with pytest.raises(ValueError, match="must be a StructuredOutputsParams"):
+        SamplingParams(structured_outputs=Shape)
