@@ -1,172 +1,168 @@
-/* The two products of attention, on keys and values read in place from their blocks.
+/* The two products of attention over one segment, and the softmax between them.
  *
- * One head of one block is a small matrix, stored so that both products run along vectors:
+ * Keys and values are stored so that both products run along vectors:
  *
- *     scores[query][slot] = q[query][dim]        @ keys[block][head][dim][slot]
- *     out[query][dim]    += scores[query][slot]  @ values[block][head][slot][dim]
+ *     scores[query][position] = q[query][dim]            @ keys[dim][position]
+ *     sums[query][dim]        = weights[query][position] @ values[position][dim]
  *
- * Each is multiply.c's register tile, following the block table. The first takes its columns
- * from several blocks at once, and the second keeps its sums from one block to the next.
+ * Each is multiply.c's register tile. The CPU cannot guess where a block table will jump to, so
+ * the first product prefetches the values, and the second prefetches the next segment's keys.
  *
- * Scores are laid out by position and summed in that order, so neither the block size nor the way
- * a prompt was cut into chunks can change a bit. Slots past a request's length are never read
- * into a result: they may hold anything. A token before the window gets a weight of 0.
+ * Scores are laid out by position and summed in that order, and a position that a query does not
+ * see gets a weight of 0. So neither the block size nor a tile's other queries can change a bit.
  */
 #include "attend.h"
 
-enum { MOST_VECTORS = LANES == 16 ? 4 : 8, PAGES_AHEAD = 4 };
+#include "softmax.h"
 
-#define WITH_CONSTANT_FORMAT(dtype, ...) \
-    if (dtype == INT8) { enum { DTYPE = INT8 }; __VA_ARGS__; } else WITH_CONSTANT_DTYPE(dtype, __VA_ARGS__)
+enum { MOST_VECTORS = LANES == 16 ? 4 : 8 };
 
-/* The fewer rows a tile has, the more vectors fit in the registers. */
-INLINE int vectors_per_tile(int rows) { return rows == 1 ? MOST_VECTORS : 4 * rows <= TILE_ROWS * PANEL_VECTORS ? 4 : 2; }
+typedef float Scores[SEGMENT];
 
-/* Pages are read in this order: the keys, the values, and then most likely the next head's keys.
- * The CPU cannot guess where a block table will jump to, so each read prefetches a later page. */
-INLINE const char *page_at(const Pages *p, int64_t index, int64_t blocks) {
-    if (index < blocks) return p->keys + p->block_table[index] * p->block_bytes;
-    if (index < 2 * blocks) return p->values + p->block_table[index - blocks] * p->block_bytes;
-    return p->keys + p->page_bytes + p->block_table[smaller(index - 2 * blocks, blocks - 1)] * p->block_bytes;
-}
+/* The fewer rows a tile has, the more vectors fit in the registers. A tile is always whole runs. */
+INLINE int vectors_per_tile(int rows) { return rows == 1 ? MOST_VECTORS : 4 * rows <= TILE_ROWS * PANEL_VECTORS || LANES == 4 ? 4 : 2; }
 
-/* Score `vectors` runs of `lanes` keys each, from `position` on. No run crosses a block's edge. */
-INLINE void score_tile(const Pages *p, const Queries *q, int64_t position, int rows, int vectors, int64_t lanes, int dtype) {
-    const int64_t size = p->block_size, blocks = divide_up(p->length, size), row_bytes = size * bytes_per_item(dtype);
-    const char *keys[MOST_VECTORS], *later[MOST_VECTORS];
-    int64_t block = position / size, slot = position % size;
-    UNROLL for (int v = 0; v < vectors; v++) {
-        keys[v] = item_at(page_at(p, smaller(block, blocks - 1), blocks), slot, dtype); /* the last tile overhangs */
-        later[v] = item_at(page_at(p, block + PAGES_AHEAD, blocks), slot, dtype);
-        if ((slot += LANES) == size) block++, slot = 0;
-    }
-
-    vec sums[TILE_ROWS][MOST_VECTORS];
-    const float *queries[TILE_ROWS];
-    UNROLL for (int r = 0; r < rows; r++) {
-        queries[r] = opaque(q->q + r * q->q_stride);
-        UNROLL for (int v = 0; v < vectors; v++) sums[r][v] = splat(0);
-    }
-
-    for (int64_t dim = 0, at = 0; dim < p->head_dim; dim++, at += row_bytes) {
-        vec k[MOST_VECTORS];
+/* One step of either product: sums[r][v] += factors[r][index] * what is stored at from[v]. To spare
+ * registers, the tile's shorter side is loaded first, and the longer one a vector at a time. */
+INLINE void add_products(vec sums[][MOST_VECTORS], const float *factors[], int64_t index, const char *from[], int rows, int vectors, int dtype) {
+    vec held[MOST_VECTORS];
+    if (rows < vectors) {
+        UNROLL for (int r = 0; r < rows; r++) held[r] = splat(factors[r][index]);
         UNROLL for (int v = 0; v < vectors; v++) {
-            if (v * LANES % 16 == 0) __builtin_prefetch(later[v] + at, 0, 2);
-            k[v] = load_stored(keys[v] + at, lanes, dtype);
+            vec stored = load_stored(from[v], LANES, dtype);
+            UNROLL for (int r = 0; r < rows; r++) sums[r][v] = multiply_add(held[r], stored, sums[r][v]);
         }
+    } else {
+        UNROLL for (int v = 0; v < vectors; v++) held[v] = load_stored(from[v], LANES, dtype);
         UNROLL for (int r = 0; r < rows; r++) {
-            vec factor = splat(queries[r][dim]);
-            UNROLL for (int v = 0; v < vectors; v++) sums[r][v] = multiply_add(factor, k[v], sums[r][v]);
+            vec factor = splat(factors[r][index]);
+            UNROLL for (int v = 0; v < vectors; v++) sums[r][v] = multiply_add(factor, held[v], sums[r][v]);
         }
     }
-
-    UNROLL for (int r = 0; r < rows; r++)
-        UNROLL for (int v = 0; v < vectors; v++) store(q->scores + r * q->scores_stride + position + v * LANES, lanes, sums[r][v]);
 }
 
-/* Add up `vectors` runs of `lanes` numbers of every value, from `dim` on, weighted by the scores. */
-INLINE void mix_tile(const Pages *p, const Queries *q, const float *totals, int64_t dim, int rows, int vectors, int64_t lanes, int dtype) {
-    const int64_t size = p->block_size, blocks = divide_up(p->length, size), row_bytes = p->head_dim * bytes_per_item(dtype);
+/* Score `vectors` vectors of keys, from the run that starts at the segment's position `at`. */
+INLINE void score_tile(const Segment *s, const Query *queries, Scores scores[], int64_t at, int rows, int vectors, int dtype) {
+    const char *const *keys = s->keys + at / RUN, *const *values = s->values + at / RUN;
     vec sums[TILE_ROWS][MOST_VECTORS];
-    const float *weights[TILE_ROWS];
+    const float *q[TILE_ROWS];
     UNROLL for (int r = 0; r < rows; r++) {
-        weights[r] = opaque(q->scores + r * q->scores_stride);
+        q[r] = queries[r].q;
         UNROLL for (int v = 0; v < vectors; v++) sums[r][v] = splat(0);
     }
 
-    for (int64_t block = 0, position = 0; block < blocks; block++) {
-        const char *value = item_at(page_at(p, blocks + block, blocks), dim, dtype);
-        const char *later = item_at(page_at(p, blocks + block + PAGES_AHEAD, blocks), dim, dtype);
-        for (int64_t end = smaller(position + size, p->length); position < end; position++, value += row_bytes, later += row_bytes) {
-            vec parts[MOST_VECTORS];
+    const int64_t head_dim = s->head_dim, stride = s->key_stride;
+    UNROLL_TWICE for (int64_t dim = 0; dim < head_dim; dim++) {
+        const char *from[MOST_VECTORS];
+        UNROLL for (int v = 0; v < vectors; v++) {
+            if (v * LANES % RUN == 0) __builtin_prefetch(item_at(values[v * LANES / RUN], dim * RUN, dtype), 0, 2);
+            from[v] = item_at(keys[v * LANES / RUN] + dim * stride, v * LANES % RUN, dtype);
+        }
+        add_products(sums, q, dim, from, rows, vectors, dtype);
+    }
+
+    UNROLL for (int r = 0; r < rows; r++)
+        UNROLL for (int v = 0; v < vectors; v++) store(scores[r] + at + v * LANES, LANES, sums[r][v]);
+}
+
+/* Add up `vectors` vectors of each value that is `seen`, from `dim` on, times its weight. */
+INLINE void mix_tile(const Segment *s, Scores weights[], Span seen, int64_t dim, Partial *out, int rows, int vectors, int dtype) {
+    const int64_t stride = s->value_stride, tile_bytes = vectors * LANES * bytes_per_item(dtype);
+    vec sums[TILE_ROWS][MOST_VECTORS];
+    const float *factors[TILE_ROWS];
+    UNROLL for (int r = 0; r < rows; r++) {
+        factors[r] = weights[r];
+        UNROLL for (int v = 0; v < vectors; v++) sums[r][v] = splat(0);
+    }
+
+    for (uint64_t at = seen.first; at < end_of(seen);) {
+        const char *value = item_at(s->values[at / RUN] + at % RUN * stride, dim, dtype);
+        const char *upcoming = item_at(s->upcoming[at / RUN], dim * RUN, dtype);
+        const uint64_t end = smaller(at / RUN * RUN + RUN, end_of(seen));
+        UNROLL_TWICE for (; at < end; at++, value += stride, upcoming += tile_bytes) {
+            const char *from[MOST_VECTORS];
             UNROLL for (int v = 0; v < vectors; v++) {
-                if (v * LANES * bytes_per_item(dtype) % CACHE_LINE == 0) __builtin_prefetch(item_at(later, v * LANES, dtype), 0, 2);
-                parts[v] = load_stored(item_at(value, v * LANES, dtype), lanes, dtype);
+                if (v * LANES * bytes_per_item(dtype) % CACHE_LINE == 0) __builtin_prefetch(item_at(upcoming, v * LANES, dtype), 0, 2);
+                from[v] = item_at(value, v * LANES, dtype);
             }
-            UNROLL for (int r = 0; r < rows; r++) {
-                vec factor = splat(weights[r][position]);
-                UNROLL for (int v = 0; v < vectors; v++) sums[r][v] = multiply_add(factor, parts[v], sums[r][v]);
-            }
+            add_products(sums, factors, at, from, rows, vectors, dtype);
         }
     }
 
     UNROLL for (int r = 0; r < rows; r++)
-        UNROLL for (int v = 0; v < vectors; v++) store(q->out + r * q->out_stride + dim + v * LANES, lanes, sums[r][v] / totals[r]);
+        UNROLL for (int v = 0; v < vectors; v++) store(partial_at(out, r, s->head_dim)->sums + dim + v * LANES, LANES, sums[r][v]);
 }
 
-/* Turn the first `visible` scores into weights, and the rest of `length` into 0. Return their
- * total: dividing the result by it is less work than dividing each of them. */
-static float softmax(float *scores, int64_t visible, int64_t length, float scale) {
-    float top = largest(scores, visible);
-    vec sums = splat(0);
-    for (int64_t i = 0; i < visible; i += LANES) {
-        vec weights = exponential((load(scores + i, visible - i, -INFINITY) - top) * scale);
-        store(scores + i, visible - i, weights);
-        sums += weights;
-    }
-    for (int64_t i = visible; i < length; i++) scores[i] = 0;
-    return sum_lanes(sums);
+static void score(const Segment *s, const Query *queries, int64_t rows, Span seen, Scores scores[]) {
+    int64_t width = vectors_per_tile(rows) * LANES;
+    WITH_CONSTANT_ROWS(rows, TILE_ROWS, WITH_CONSTANT_FORMAT(s->dtype,
+        for (int64_t at = seen.first / width * width; at < end_of(seen); at += width)
+            score_tile(s, queries, scores, at, ROWS, vectors_per_tile(ROWS), DTYPE)));
 }
 
-/* Where a block or a head is not a whole number of vectors, one query takes one short vector at a time. */
-static Queries only(const Queries *q, int64_t r) {
-    return (Queries){q->q + r * q->q_stride, q->scores + r * q->scores_stride, q->out + r * q->out_stride, .rows = 1};
+static void mix(const Segment *s, Scores weights[], int64_t rows, Span seen, Partial *out) {
+    int64_t width = vectors_per_tile(rows) * LANES, dim = 0;
+    WITH_CONSTANT_ROWS(rows, TILE_ROWS,
+        WITH_CONSTANT_FORMAT(s->dtype,
+            for (; dim + width <= s->head_dim; dim += width) mix_tile(s, weights, seen, dim, out, ROWS, vectors_per_tile(ROWS), DTYPE));
+        for (; dim < s->head_dim; dim += LANES) mix_tile(s, weights, seen, dim, out, ROWS, 1, s->dtype));
 }
 
-static void score(const Pages *p, const Queries *q) {
-    int64_t size = p->block_size;
-    if (size % LANES == 0) {
-        for (int64_t position = 0; position < p->length; position += vectors_per_tile(q->rows) * LANES)
-            WITH_CONSTANT_ROWS(q->rows, TILE_ROWS, WITH_CONSTANT_FORMAT(p->dtype,
-                score_tile(p, q, position, ROWS, vectors_per_tile(ROWS), LANES, DTYPE)));
-        return;
-    }
-    for (int64_t r = 0; r < q->rows; r++) {
-        Queries one = only(q, r);
-        for (int64_t position = 0, lanes; position < p->length; position += lanes) {
-            lanes = smaller(LANES, size - position % size);
-            score_tile(p, &one, position, 1, 1, lanes, p->dtype);
-        }
-    }
-}
-
-static void mix(const Pages *p, const Queries *q, const float *totals) {
-    int64_t width = vectors_per_tile(q->rows) * LANES, in_whole_tiles = p->head_dim / width * width;
-    for (int64_t dim = 0; dim < in_whole_tiles; dim += width)
-        WITH_CONSTANT_ROWS(q->rows, TILE_ROWS, WITH_CONSTANT_FORMAT(p->dtype,
-            mix_tile(p, q, totals, dim, ROWS, vectors_per_tile(ROWS), LANES, DTYPE)));
-    for (int64_t r = 0; r < q->rows; r++) {
-        Queries one = only(q, r);
-        for (int64_t dim = in_whole_tiles; dim < p->head_dim; dim += LANES)
-            mix_tile(p, &one, totals + r, dim, 1, 1, p->head_dim - dim, p->dtype);
+/* Give the positions of `all` that a query does not see a score whose weight is 0. */
+static void mask(Scores scores, Span all, Span seen) {
+    if (seen.first <= all.first && end_of(seen) >= end_of(all)) return;
+    for (int64_t at = all.first; at < end_of(all); at += LANES) {
+        ivec is_seen = (count_from(at) >= (int32_t)seen.first) & (count_from(at) < (int32_t)end_of(seen));
+        store(scores + at, LANES, where(is_seen, load(scores + at, LANES, 0), splat(-INFINITY)));
     }
 }
 
 /* An 8-bit key or value is its codes times a scale. Scaling its score or weight does the same. */
-static void apply_scales(const Pages *p, const Queries *q, const float *scales) {
-    for (int64_t block = 0, start = 0; start < p->length; block++, start += p->block_size) {
-        const float *own = scales + p->block_table[block] * p->scales_per_block;
-        for (int64_t i = 0, count = smaller(p->block_size, p->length - start); i < count; i += LANES) {
-            vec factors = load(own + i, count - i, 0);
-            for (int64_t r = 0; r < q->rows; r++) {
-                float *scores = q->scores + r * q->scores_stride + start + i;
-                store(scores, count - i, load(scores, count - i, 0) * factors);
-            }
-        }
-    }
+static void apply_scales(Scores scores, Span seen, const float *scales) {
+    for (int64_t at = seen.first; at < end_of(seen); at++) scores[at] *= scales[at];
 }
 
-void attend(const Pages *p, const Queries *q) {
-    score(p, q);
-    if (p->dtype == INT8) apply_scales(p, q, p->key_scales);
-    float totals[TILE_ROWS];
-    for (int64_t r = 0; r < q->rows; r++) {
-        float *scores = q->scores + r * q->scores_stride;
-        int64_t end = p->length - (q->rows - 1 - r) * q->token_step;
-        int64_t first = p->window && end > p->window ? end - p->window : 0;
-        for (int64_t i = 0; i < first; i++) scores[i] = 0;
-        totals[r] = softmax(scores + first, end - first, p->length - first, 1 / sqrtf(p->head_dim));
+/* Which of the segment's positions, counted from its start, lie between these two queries' ends. */
+INLINE Span seen_by(const Segment *s, const Query *first, const Query *last) {
+    return overlap((Span){first->seen.first - s->start, end_of(last->seen) - first->seen.first}, (Span){0, SEGMENT});
+}
+
+void attend(const Segment *s, const Query *queries, int64_t rows, Partial *partials) {
+    _Alignas(CACHE_LINE) Scores scores[TILE_ROWS];
+    float scale = softmax_scale(s->head_dim);
+    Span seen = seen_by(s, queries, queries + rows - 1), all = {seen.first / SOFTMAX_STEP * SOFTMAX_STEP};
+    all.count = divide_up(end_of(seen), SOFTMAX_STEP) * SOFTMAX_STEP - all.first;
+
+    score(s, queries, rows, seen, scores);
+    for (int64_t r = 0; r < rows; r++) {
+        if (s->has_scales) apply_scales(scores[r], seen, s->key_scales);
+        mask(scores[r], all, seen_by(s, queries + r, queries + r));
+        partial_at(partials, r, s->head_dim)->top = top_score(scores[r] + all.first, all.count);
     }
-    if (p->dtype == INT8) apply_scales(p, q, p->value_scales);
-    mix(p, q, totals);
+    for (int64_t r = 0; r < rows; r++) {
+        Partial *own = partial_at(partials, r, s->head_dim);
+        own->total = to_weights(scores[r] + all.first, all.count, own->top, scale);
+        if (s->has_scales) apply_scales(scores[r], seen, s->value_scales);
+    }
+    mix(s, scores, rows, seen, partials);
+}
+
+void clear_partial(Partial *whole, int64_t head_dim) {
+    whole->top = LOWEST_TOP, whole->total = 0;
+    memset(whole->sums, 0, padded(head_dim) * sizeof(float));
+}
+
+/* Each side's weights were measured from its own top. Shrink those of the side whose top is lower. */
+void merge_partial(Partial *whole, const Partial *part, int64_t head_dim) {
+    float top = part->top > whole->top ? part->top : whole->top, scale = softmax_scale(head_dim);
+    vec factors[] = {splat((whole->top - top) * scale), splat((part->top - top) * scale)};
+    powers_of_two(factors, 2);
+    vec old = factors[0], new = factors[1];
+    whole->top = top, whole->total = whole->total * old[0] + part->total * new[0];
+    for (int64_t dim = 0; dim < head_dim; dim += LANES)
+        store(whole->sums + dim, LANES, multiply_add(load(part->sums + dim, LANES, 0), new, load(whole->sums + dim, LANES, 0) * old));
+}
+
+void finish_partial(const Partial *whole, int64_t head_dim, float *out) {
+    for (int64_t dim = 0; dim < head_dim; dim += LANES) store(out + dim, head_dim - dim, load(whole->sums + dim, LANES, 0) / whole->total);
 }

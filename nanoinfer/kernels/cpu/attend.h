@@ -1,25 +1,27 @@
-/* Attention from a few queries that share their keys and values. */
+/* Attention from a few queries to one segment, and the merging of segments. */
 #pragma once
-#include "storage.h"
+#include "segment.h"
 
-enum { OVERHANG = 64 }; /* the room that a row of scores needs past its end, as in calls.py */
-
-/* One head of one request's keys and values. A page is that head's part of one block. */
-typedef struct {
-    const char *keys, *values; /* the head's page in block 0 */
-    const float *key_scales, *value_scales; /* the same, if the pages are of INT8 */
-    const int64_t *block_table;
-    int64_t length;            /* the tokens that the last query sees */
-    int64_t window;            /* the most that any query sees, or 0 for no limit */
-    int64_t block_size, head_dim, dtype, page_bytes, block_bytes, scales_per_block;
-} Pages;
-
-/* At most TILE_ROWS queries. Strides count floats, from one query to the next. */
 typedef struct {
     const float *q;
-    float *scores, *out;
-    int64_t rows, q_stride, scores_stride, out_stride;
-    int64_t token_step; /* 1 if each is a token later than the last; 0 if they all see the same tokens */
-} Queries;
+    Span seen; /* the positions that it attends to. A later query's neither start nor end earlier. */
+} Query;
 
-void attend(const Pages *pages, const Queries *queries);
+/* One query's attention to some of its keys, before the softmax's division. */
+typedef struct {
+    float top;    /* the largest score */
+    float total;  /* of the weights, each of which is e^(score - top) */
+    float sums[]; /* [padded(head_dim)]: of the values, each times its weight */
+} Partial;
+
+INLINE Partial *partial_at(void *partials, int64_t index, int64_t head_dim) {
+    return (Partial *)((float *)partials + index * (2 + padded(head_dim)));
+}
+
+/* Fill in a Partial for each of up to TILE_ROWS queries. */
+void attend(const Segment *segment, const Query *queries, int64_t rows, Partial *partials);
+
+/* Start from no keys, add each segment in order, and write the result to `out`. */
+void clear_partial(Partial *whole, int64_t head_dim);
+void merge_partial(Partial *whole, const Partial *part, int64_t head_dim);
+void finish_partial(const Partial *whole, int64_t head_dim, float *out);

@@ -1,91 +1,180 @@
 /* Attention through each request's block table.
- * This file divides the work among tasks, and attend.c does the sums.
+ * This file divides the work among tasks, segment.c finds the keys, and attend.c does the sums.
  *
- * The queries of one tile share their keys and values. In a prompt they are one head of
- * neighbouring tokens. In decode they are one token's group of heads, if the model has groups.
+ * The queries that share a key head are the rows of one product: each token's group of heads, token
+ * after token. A task takes some of those rows through the segments, and merges them as it goes.
+ *
+ * In decode there may be too few rows to keep every thread busy. Then the threads divide the
+ * segments too, and a second job merges them. The merges are the same, in the same order.
  */
 #include "attend.h"
 #include "thread_pool.h"
 
-enum { QUERIES_PER_TASK = 48 };
+enum { MOST_ROWS = 384, STORED_ROWS_PER_THREAD = 32 }; /* as in attention_calls.py */
+enum { ROWS_WORTH_A_COPY = 24, TASKS_PER_THREAD = 4 };
 
 typedef struct {
     const float *q;            /* [tokens][heads][head_dim], with token_stride floats between tokens */
     const char *keys, *values; /* with kv_heads heads */
     const float *scales;       /* NULL, or as write_int8_kv.c has them */
     const int64_t *block_tables, *query_start_loc, *seq_lens;
-    float *out;     /* [tokens][heads][head_dim] */
-    float *scratch; /* [threads][TILE_ROWS][table_width * block_size + OVERHANG] */
+    float *out; /* [tokens][heads][head_dim] */
+    /* Scratch memory. */
+    float *copies;     /* [threads][2 * SEGMENT * padded(head_dim)] */
+    Partial *partials; /* [threads][2 * MOST_ROWS] */
+    Partial *stored;   /* [threads * STORED_ROWS_PER_THREAD][the segments in a block table] */
     int64_t requests, tokens, token_stride, heads, kv_heads, head_dim, block_size, table_width, dtype;
     int64_t window, bidirectional; /* see Mask in reference_masked.py. No window is 0. */
 } Attention;
 
-/* A task is one span of one request's queries, for one head, one group of heads, or all. */
+/* Into how many shares each request's rows, key heads and segments are cut. A task has one of each. */
 typedef struct {
     const Attention *attention;
-    int64_t spans; /* of QUERIES_PER_TASK queries, as many as any request can have */
-    int64_t heads_per_task;
+    int64_t rows_per_share, row_shares, head_shares, segment_shares;
+    int64_t most_segments; /* of any request */
 } Shares;
 
-/* Attend from `rows` queries: this head of this token, and the next tokens or else the next heads. */
-static void attend_from(const Attention *a, int64_t request, int64_t token, int64_t head, int64_t rows, int token_step, int64_t thread) {
-    int64_t page_bytes = a->head_dim * a->block_size * bytes_per_item(a->dtype), kv_head = head / (a->heads / a->kv_heads);
-    int64_t end = a->query_start_loc[request + 1], length = a->seq_lens[request];
-    int sees_all = a->bidirectional && length == end - a->query_start_loc[request];
-    int64_t position = length - (end - token); /* of the first query */
-    if (!sees_all) length = position + (rows - 1) * token_step + 1;
+/* The rows of one task, for one key head. */
+typedef struct {
+    Query queries[MOST_ROWS];
+    int64_t places[MOST_ROWS]; /* token * heads + head */
+    int64_t count;
+} Rows;
 
-    /* The blocks before the window may have been freed, so the text is taken to start after them. */
-    int64_t skipped = a->window && position >= a->window ? (position - a->window + 1) / a->block_size : 0;
-    int64_t longest = a->table_width * a->block_size + OVERHANG;
-    Pages pages = {
-        .keys = a->keys + kv_head * page_bytes, .values = a->values + kv_head * page_bytes,
-        .block_table = a->block_tables + request * a->table_width + skipped, .length = length - skipped * a->block_size,
-        .window = a->window, .block_size = a->block_size, .head_dim = a->head_dim, .dtype = a->dtype,
-        .page_bytes = page_bytes, .block_bytes = a->kv_heads * page_bytes, .scales_per_block = 2 * a->kv_heads * a->block_size,
-    };
-    if (a->scales) {
-        pages.key_scales = a->scales + kv_head * a->block_size;
-        pages.value_scales = pages.key_scales + a->kv_heads * a->block_size;
+static void find_rows(Rows *rows, const Attention *a, int64_t request, Span share, int64_t kv_head) {
+    int64_t start = a->query_start_loc[request], end = a->query_start_loc[request + 1], length = a->seq_lens[request];
+    int64_t group = a->heads / a->kv_heads, sees_all = a->bidirectional && length == end - start;
+    rows->count = share.count;
+    for (int64_t r = 0; r < share.count; r++) {
+        int64_t token = start + (share.first + r) / group, head = kv_head * group + (share.first + r) % group;
+        int64_t seen_end = sees_all ? length : length - (end - token) + 1, count = a->window ? smaller(a->window, seen_end) : seen_end;
+        rows->queries[r] = (Query){a->q + token * a->token_stride + head * a->head_dim, {seen_end - count, count}};
+        rows->places[r] = token * a->heads + head;
     }
-    Queries queries = {
-        .rows = rows, .token_step = sees_all ? 0 : token_step,
-        .q = a->q + token * a->token_stride + head * a->head_dim, .q_stride = token_step ? a->token_stride : a->head_dim,
-        .out = a->out + (token * a->heads + head) * a->head_dim, .out_stride = (token_step ? a->heads : 1) * a->head_dim,
-        .scores = a->scratch + thread * TILE_ROWS * longest, .scores_stride = longest,
+}
+
+INLINE Span seen_by_any(const Query *queries, int64_t count) {
+    return (Span){queries[0].seen.first, end_of(queries[count - 1].seen) - queries[0].seen.first};
+}
+
+INLINE Span segments_of(Span positions) {
+    return (Span){positions.first / SEGMENT, divide_up(end_of(positions), SEGMENT) - positions.first / SEGMENT};
+}
+
+static Pages pages_of(const Attention *a, int64_t request, int64_t kv_head, Span seen) {
+    int64_t page_bytes = a->head_dim * a->block_size * bytes_per_item(a->dtype);
+    return (Pages){
+        .keys = a->keys + kv_head * page_bytes, .values = a->values + kv_head * page_bytes,
+        .key_scales = a->scales ? a->scales + kv_head * a->block_size : NULL,
+        .value_scales = a->scales ? a->scales + (a->kv_heads + kv_head) * a->block_size : NULL,
+        .block_table = a->block_tables + request * a->table_width, .seen = seen,
+        .block_size = a->block_size, .head_dim = a->head_dim, .dtype = a->dtype,
+        .block_bytes = a->kv_heads * page_bytes, .scales_per_block = 2 * a->kv_heads * a->block_size,
     };
-    attend(&pages, &queries);
+}
+
+INLINE Partial *stored_at(const Shares *s, int64_t place, int64_t segment) {
+    return partial_at(s->attention->stored, place * s->most_segments + segment, s->attention->head_dim);
+}
+
+/* Attend from the rows to one segment, a tile at a time. Merge each result into `wholes`, or store it. */
+static void attend_to_segment(const Shares *s, const Rows *rows, const Segment *segment, Partial *wholes) {
+    int64_t head_dim = segment->head_dim, tiles = divide_up(rows->count, TILE_ROWS);
+    Partial *parts = partial_at(wholes, MOST_ROWS, head_dim);
+    for (int64_t t = 0; t < tiles; t++) {
+        Span tile = part_of((Span){0, rows->count}, t, tiles);
+        const Query *queries = rows->queries + tile.first;
+        if (overlap(seen_by_any(queries, tile.count), (Span){segment->start, SEGMENT}).count <= 0) continue;
+        attend(segment, queries, tile.count, parts);
+        for (int64_t r = 0; r < tile.count; r++) {
+            Partial *part = partial_at(parts, r, head_dim);
+            if (s->segment_shares == 1) merge_partial(partial_at(wholes, tile.first + r, head_dim), part, head_dim);
+            else memcpy(stored_at(s, rows->places[tile.first + r], segment->start / SEGMENT), part, sizeof *part + padded(head_dim) * sizeof(float));
+        }
+    }
+}
+
+static void attend_from_rows(const Shares *s, const Rows *rows, int64_t request, int64_t kv_head, int64_t segment_share, int64_t thread) {
+    const Attention *a = s->attention;
+    const int64_t head_dim = a->head_dim, merges = s->segment_shares == 1;
+    Pages pages = pages_of(a, request, kv_head, seen_by_any(rows->queries, rows->count));
+    Pages next_head = pages_of(a, request, (kv_head + 1) % a->kv_heads, pages.seen);
+    Span segments = part_of(segments_of(pages.seen), segment_share, s->segment_shares);
+    Partial *wholes = partial_at(a->partials, thread * 2 * MOST_ROWS, head_dim);
+
+    for (int64_t r = 0; merges && r < rows->count; r++) clear_partial(partial_at(wholes, r, head_dim), head_dim);
+    for (int64_t index = segments.first; index < end_of(segments); index++) {
+        Segment segment;
+        if (rows->count >= ROWS_WORTH_A_COPY || !is_readable_in_place(&pages))
+            copy_segment(&segment, &pages, index, a->copies + thread * 2 * SEGMENT * padded(head_dim));
+        else if (index + 1 < end_of(segments)) find_segment(&segment, &pages, index, &pages, index + 1);
+        else find_segment(&segment, &pages, index, &next_head, segments.first);
+        attend_to_segment(s, rows, &segment, wholes);
+    }
+    for (int64_t r = 0; merges && r < rows->count; r++) finish_partial(partial_at(wholes, r, head_dim), head_dim, a->out + rows->places[r] * head_dim);
+}
+
+INLINE Span all_rows(const Attention *a, int64_t request) {
+    return (Span){0, (a->query_start_loc[request + 1] - a->query_start_loc[request]) * (a->heads / a->kv_heads)};
 }
 
 static void attention_task(const void *job, int64_t index, int64_t thread) {
     const Shares *s = job;
     const Attention *a = s->attention;
-    int64_t head_shares = a->heads / s->heads_per_task, request = index / s->spans / head_shares;
-    int64_t first_head = index / s->spans % head_shares * s->heads_per_task, end_head = first_head + s->heads_per_task;
-    int64_t first = a->query_start_loc[request] + index % s->spans * QUERIES_PER_TASK;
-    int64_t end = smaller(first + QUERIES_PER_TASK, a->query_start_loc[request + 1]), group = a->heads / a->kv_heads;
+    int64_t segment_share = index % s->segment_shares, head_share = (index /= s->segment_shares) % s->head_shares;
+    int64_t row_share = (index /= s->head_shares) % s->row_shares, request = index / s->row_shares;
 
-    if (end - first == 1) {
-        for (int64_t head = first_head, rows; head < end_head; head += rows) {
-            rows = smaller(TILE_ROWS, smaller(end_head - head, group - head % group));
-            attend_from(a, request, first, head, rows, 0, thread);
-        }
-        return;
+    /* A prompt's last rows see the most. They go first, so that the job ends with short tasks. */
+    Span all = all_rows(a, request), heads = part_of((Span){0, a->kv_heads}, head_share, s->head_shares);
+    Span share = overlap(all, (Span){all.count - (row_share + 1) * s->rows_per_share, s->rows_per_share});
+    for (int64_t kv_head = heads.first; share.count > 0 && kv_head < end_of(heads); kv_head++) {
+        Rows rows;
+        find_rows(&rows, a, request, share, kv_head);
+        attend_from_rows(s, &rows, request, kv_head, segment_share, thread);
     }
-    for (int64_t head = first_head; head < end_head; head++)
-        for (int64_t token = first; token < end; token += TILE_ROWS)
-            attend_from(a, request, token, head, smaller(TILE_ROWS, end - token), 1, thread);
+}
+
+/* Merge what was stored for one key head of one request. */
+static void merge_task(const void *job, int64_t index, int64_t thread) {
+    const Shares *s = job;
+    const Attention *a = s->attention;
+    Partial *whole = partial_at(a->partials, thread * 2 * MOST_ROWS, a->head_dim);
+    Rows rows;
+    find_rows(&rows, a, index / a->kv_heads, all_rows(a, index / a->kv_heads), index % a->kv_heads);
+    for (int64_t r = 0; r < rows.count; r++) {
+        Span segments = segments_of(rows.queries[r].seen);
+        clear_partial(whole, a->head_dim);
+        for (int64_t i = segments.first; i < end_of(segments); i++) merge_partial(whole, stored_at(s, rows.places[r], i), a->head_dim);
+        finish_partial(whole, a->head_dim, a->out + rows.places[r] * a->head_dim);
+    }
+}
+
+/* Cut the work finely enough for every thread to have a few tasks, and no finer. */
+static Shares share_out(const Attention *a, int64_t threads) {
+    Shares s = {a, .row_shares = 1, .head_shares = a->kv_heads, .segment_shares = 1};
+    int64_t most_rows = 0, wanted = TASKS_PER_THREAD * threads;
+    for (int64_t request = 0; request < a->requests; request++) {
+        most_rows = larger(most_rows, all_rows(a, request).count);
+        s.most_segments = larger(s.most_segments, divide_up(a->seq_lens[request], SEGMENT));
+    }
+    if (most_rows >= ROWS_WORTH_A_COPY) { /* a prompt: larger shares spread a copy's cost over more rows */
+        int64_t tiles = divide_up(larger(ROWS_WORTH_A_COPY, most_rows * a->kv_heads / wanted), TILE_ROWS);
+        s.rows_per_share = smaller(tiles * TILE_ROWS, MOST_ROWS), s.row_shares = divide_up(most_rows, s.rows_per_share);
+        return s;
+    }
+    /* A block's heads lie side by side, so one thread reads them fastest, if that leaves none idle. */
+    s.rows_per_share = most_rows, s.head_shares = smaller(a->kv_heads, divide_up(wanted, a->requests));
+    if (a->requests * s.head_shares < wanted && a->tokens * a->heads <= STORED_ROWS_PER_THREAD * threads)
+        s.segment_shares = smaller(s.most_segments, threads);
+    return s;
 }
 
 EXPORT void attention(const void *arguments, ThreadPool *pool) {
     const Attention *a = arguments;
-    int64_t most_queries = a->tokens - (a->requests - 1); /* every other request has at least one */
-    /* A block's heads lie side by side, so one thread reads them fastest, if that leaves none idle. */
-    int whole_groups = most_queries == 1 && a->requests * a->kv_heads >= pool->size;
-    int64_t heads_per_task = a->requests >= 4 * pool->size ? a->heads : whole_groups ? a->heads / a->kv_heads : 1;
-    Shares shares = {a, divide_up(most_queries, QUERIES_PER_TASK), heads_per_task};
-    parallel_for(pool, attention_task, &shares, a->requests * (a->heads / heads_per_task) * shares.spans);
+    Shares s = share_out(a, pool->size);
+    parallel_for(pool, attention_task, &s, a->requests * s.row_shares * s.head_shares * s.segment_shares);
+    if (s.segment_shares > 1) parallel_for(pool, merge_task, &s, a->requests * a->kv_heads);
 }
 
-/* Python allocates the scratch memory, and asks how much. */
+/* Python allocates scratch memory, and asks how much. */
 EXPORT int64_t tile_rows(void) { return TILE_ROWS; }

@@ -1,5 +1,6 @@
 """The C kernels that write to the paged cache and attend to it, called from Python."""
 
+import math
 from collections.abc import Callable
 
 import torch
@@ -20,7 +21,8 @@ from nanoinfer.kernels.cpu.launcher import Launcher
 from nanoinfer.kernels.cpu.memory import empty
 from nanoinfer.kernels.reference_masked import Mask, Pools, check_mask
 
-OVERHANG = 64  # as in attend.h
+SEGMENT, RUN = 256, 16  # as in segment.h
+MOST_ROWS, STORED_ROWS_PER_THREAD = 384, 32  # as in attention.c
 INT8 = 4  # as in storage.h
 
 
@@ -31,12 +33,21 @@ def scales_address(pools: Pools) -> int:
     return address("scales", pools.scales, (blocks, 2, heads, block_size))
 
 
+def attention_scratch(head_dim: int, longest: int) -> list[Tensor]:
+    """Return the scratch memory that attention.c describes, for texts of up to `longest` tokens."""
+    threads, padded = torch.get_num_threads(), math.ceil(head_dim / RUN) * RUN
+    return [
+        empty(threads, 2 * SEGMENT * padded),
+        empty(threads, 2 * MOST_ROWS, 2 + padded),
+        empty(threads * STORED_ROWS_PER_THREAD, math.ceil(longest / SEGMENT), 2 + padded),
+    ]
+
+
 class CpuAttentionOperations:
     """A part of `CpuKernels`."""
 
     launcher: Launcher
     launch: Callable[..., None]
-    tile_rows: int
 
     def _checked(self, batch: Batch, blocks: int, block_size: int) -> tuple[int, ...]:
         """Return a batch's addresses. Every layer calls this, but only the first checks."""
@@ -85,17 +96,16 @@ class CpuAttentionOperations:
         check_mask(mask)
         _, *tables_starts_and_lengths = self._checked(batch, blocks, block_size)
         requests, table_width = batch.block_tables.shape
-        tokens, threads = len(batch.token_ids), torch.get_num_threads()
+        tokens = len(batch.token_ids)
         shape = tokens, heads, head_dim
-        out = empty(*shape)
-        scores = empty(threads, self.tile_rows, table_width * block_size + OVERHANG)
+        out, scratch = empty(*shape), attention_scratch(head_dim, table_width * block_size)
         self.launch(
             "attention",
             heads_at("q", q, shape),
             *pool_addresses(keys, values),
             NULL if scales is None else scales_address(pools),
             *tables_starts_and_lengths,
-            *(out.data_ptr(), scores.data_ptr()),
+            *(tensor.data_ptr() for tensor in (out, *scratch)),
             *(requests, tokens, q.stride(0), heads, kv_heads, head_dim),
             *(block_size, table_width, dtype_code(keys) if scales is None else INT8),
             *(mask.window or 0, mask.bidirectional),

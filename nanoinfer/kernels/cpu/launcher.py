@@ -23,7 +23,7 @@ ARGUMENTS = {
     "linear": "PPPP Tqqq Pq",
     "layer_norm": "PPPP Tq d",
     "write_kv": "PPPPP Tqqqqqq",
-    "attention": "PPPPPPPPP RTqqqq qWq qq",
+    "attention": "PPPPPPPP PPP RTqqqq qWq qq",
     "write_int8_kv": "PPPPPP Tqqqqq",
     "causal_conv": "PPP PPP P Tqqq",
     "delta_rule": "PPP PP PP P PPP PP RTqq qqqq",

@@ -1,6 +1,7 @@
 /* What `linear` and its quantised versions share: their arguments, tasks and last step. */
 #pragma once
 #include "activation.h"
+#include "span.h"
 #include "thread_pool.h"
 
 typedef struct {
@@ -12,17 +13,6 @@ typedef struct {
 } Linear;
 
 EXPORT void linear(const void *arguments, ThreadPool *pool);
-
-/* A run of rows, of panels, or of anything else. */
-typedef struct {
-    int64_t first, count;
-} Span;
-
-/* Cut a span into parts that are as equal as can be, and return one of them. */
-INLINE Span part_of(Span whole, int64_t part, int64_t parts) {
-    int64_t start = whole.count * part / parts, end = whole.count * (part + 1) / parts;
-    return (Span){whole.first + start, end - start};
-}
 
 /* The outputs, cut up among tasks. A task has one share of the rows, and one of the panels. */
 typedef struct {

@@ -35,12 +35,14 @@ enum { CACHE_LINE = 64 };               /* the bytes that come from memory toget
 #else
 #define UNROLL _Pragma("GCC unroll 16")
 #endif
+#define UNROLL_TWICE _Pragma("GCC unroll 2")
 
 typedef float vec __attribute__((vector_size(4 * LANES)));
 typedef int32_t ivec __attribute__((vector_size(4 * LANES))); /* also a comparison's result */
 typedef uint32_t uvec __attribute__((vector_size(4 * LANES)));
 
 INLINE int64_t smaller(int64_t a, int64_t b) { return a < b ? a : b; }
+INLINE int64_t larger(int64_t a, int64_t b) { return a > b ? a : b; }
 INLINE int64_t divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
 /* A tile stays in registers only if the compiler knows its height. So this compiles a statement
@@ -120,6 +122,17 @@ INLINE vec multiply_add(vec a, vec b, vec c) {
 /* Lane by lane: condition ? yes : no. */
 INLINE vec where(ivec condition, vec yes, vec no) {
     return (vec)((condition & (ivec)yes) | (~condition & (ivec)no));
+}
+
+/* Lane by lane: the larger, or b if either is NaN. */
+INLINE vec maximum(vec a, vec b) {
+#if defined(__AVX512F__)
+    return _mm512_max_ps(a, b);
+#elif defined(__AVX2__)
+    return _mm256_max_ps(a, b);
+#else
+    return where(a > b, a, b);
+#endif
 }
 
 INLINE float sum_lanes(vec v) {
