@@ -175,6 +175,3 @@ EXPORT void attention(const void *arguments, ThreadPool *pool) {
     parallel_for(pool, attention_task, &s, a->requests * s.row_shares * s.head_shares * s.segment_shares);
     if (s.segment_shares > 1) parallel_for(pool, merge_task, &s, a->requests * a->kv_heads);
 }
-
-/* Python allocates scratch memory, and asks how much. */
-EXPORT int64_t tile_rows(void) { return TILE_ROWS; }

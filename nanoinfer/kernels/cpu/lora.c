@@ -124,3 +124,6 @@ EXPORT void lora(const void *arguments, ThreadPool *pool) {
     l->groups[groups] = placed;
     parallel_for(pool, group_task, l, groups);
 }
+
+/* Python allocates the scratch memory, and asks how much. */
+EXPORT int64_t tile_rows(void) { return TILE_ROWS; }

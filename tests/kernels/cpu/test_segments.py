@@ -1,4 +1,4 @@
-"""Attention over texts of several segments, which are copied, read in place, or shared by threads."""
+"""Attention over several segments, which are copied, read in place, or shared among threads."""
 
 import pytest
 import torch
