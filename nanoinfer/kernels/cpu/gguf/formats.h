@@ -62,12 +62,12 @@ typedef struct {
     vec scale[2], min[2]; /* only Q6_K uses the second, for its last 16 inputs */
 } Group;
 
-/* One vector of the outputs of one block. */
+/* One vector of the outputs of one block, with what its groups share already unpacked. */
 typedef struct {
-    const char *float16s, *words;
+    const char *words;
+    vec d, second; /* the float16s. The second is m or dmin, if there is one. */
+    uvec factors[2][2]; /* of Q4_K and Q5_K: [a or b][groups 0 to 3, or 4 to 7], a byte each */
 } Block;
-
-INLINE vec float16_at(Block b, int index) { return load_stored(b.float16s + 2 * index * BLOCK_COLUMNS, LANES, FLOAT16); }
 
 INLINE uvec word_at(Block b, int index) {
     uvec word;
@@ -89,17 +89,12 @@ INLINE void unpack_small_block(Group *g, Block b, int type) {
         if (bits == 5) codes |= (word_at(b, 0) >> 4 * step & 15) * 0x02040810 & 0x10101010;
         g->codes[step] = (ivec)codes;
     }
-    g->scale[0] = float16_at(b, 0);
-    g->min[0] = float16s_in_block(type) == 2 ? -float16_at(b, 1) : g->scale[0] * (float)(bits == 8 ? LIFT_8 : 1 << (bits - 1));
+    g->scale[0] = b.d;
+    g->min[0] = float16s_in_block(type) == 2 ? -b.second : g->scale[0] * (float)(bits == 8 ? LIFT_8 : 1 << (bits - 1));
 }
 
-/* Factor a (`which` is 0) or b (1) of a group. Groups 0 to 3 have theirs in the low 6 bits of the
- * first two words' bytes. Groups 4 to 7 have 4 bits in the third word, and the 2 that are left over. */
-INLINE vec factor_of(Block b, int group, int which) {
-    uvec own = word_at(b, which);
-    uvec four = group < 4 ? bits_at(own, 0, 6) : bits_at(word_at(b, 2), 4 * which, 4) | bits_at(own, 6, 2) << 4;
-    return to_floats(four >> 8 * (group % 4) & 255);
-}
+/* Factor a (`which` is 0) or b (1) of a group. */
+INLINE vec factor_of(Block b, int group, int which) { return to_floats(b.factors[which][group / 4] >> 8 * (group % 4) & 255); }
 
 /* Two groups share 32 bytes, a half of each. Bit j of the fifth bits' bytes belongs to group j. */
 INLINE void unpack_q4_k_or_q5_k(Group *g, Block b, int group, int type) {
@@ -109,8 +104,8 @@ INLINE void unpack_q4_k_or_q5_k(Group *g, Block b, int group, int type) {
         if (type == Q5_K) codes |= bits_at(word_at(b, 3 + step), group, 1) << 4;
         g->codes[step] = (ivec)codes;
     }
-    g->scale[0] = float16_at(b, 0) * factor_of(b, group, 0);
-    g->min[0] = float16_at(b, 1) * factor_of(b, group, 1);
+    g->scale[0] = b.d * factor_of(b, group, 0);
+    g->min[0] = b.second * factor_of(b, group, 1);
 }
 
 /* Four groups share 64 bytes for their low 4 bits, and 32 bytes for their high 2. */
@@ -122,14 +117,28 @@ INLINE void unpack_q6_k(Group *g, Block b, int group) {
     }
     UNROLL for (int half = 0; half < 2; half++) {
         ivec factor = (ivec)(word_at(b, 48 + group / 2) << (24 - 8 * (group % 2 * 2 + half))) >> 24; /* keeps its sign */
-        g->scale[half] = float16_at(b, 0) * to_floats((uvec)factor);
+        g->scale[half] = b.d * to_floats((uvec)factor);
         g->min[half] = g->scale[half] * 32.0f;
     }
 }
 
-/* `group` counts within the block, and `vector` within the panel. */
-INLINE void unpack(Group *g, const char *blocks, int group, int vector, int type) {
-    Block b = {blocks + 2 * vector * LANES, blocks + 2 * float16s_in_block(type) * BLOCK_COLUMNS + 4 * vector * LANES};
+/* `vector` counts within the panel. */
+INLINE Block open_block(const char *blocks, int vector, int type) {
+    const char *float16s = blocks + 2 * vector * LANES;
+    Block b = {blocks + 2 * float16s_in_block(type) * BLOCK_COLUMNS + 4 * vector * LANES, load_stored(float16s, LANES, FLOAT16)};
+    if (float16s_in_block(type) == 2) b.second = load_stored(float16s + 2 * BLOCK_COLUMNS, LANES, FLOAT16);
+    /* Groups 0 to 3 have their factors in the low 6 bits of the first two words' bytes. Groups 4 to 7
+     * have 4 bits in the third word, and the 2 that are left over. */
+    if (type == Q4_K || type == Q5_K)
+        UNROLL for (int which = 0; which < 2; which++) {
+            b.factors[which][0] = bits_at(word_at(b, which), 0, 6);
+            b.factors[which][1] = bits_at(word_at(b, 2), 4 * which, 4) | bits_at(word_at(b, which), 6, 2) << 4;
+        }
+    return b;
+}
+
+/* `group` counts within the block. */
+INLINE void unpack(Group *g, Block b, int group, int type) {
     if (type == Q6_K) unpack_q6_k(g, b, group);
     else if (type >= Q4_K) unpack_q4_k_or_q5_k(g, b, group, type);
     else unpack_small_block(g, b, type);

@@ -67,13 +67,16 @@ INLINE int64_t bytes_of_a_group(int64_t type) { return bytes_of_blocks(type) / g
 INLINE void add_groups(Totals result, const char *blocks, const Inputs *x, int64_t stride, int64_t count, int type) {
     Totals totals[1];
     UNROLL for (int v = 0; v < BLOCK_VECTORS; v++) totals[0][v] = result[v];
-    for (int64_t g = 0; g < count; g += groups_in_block(type), blocks += bytes_of_blocks(type))
+    for (int64_t g = 0; g < count; g += groups_in_block(type), blocks += bytes_of_blocks(type)) {
+        Block block[BLOCK_VECTORS];
+        UNROLL for (int v = 0; v < BLOCK_VECTORS; v++) block[v] = open_block(blocks, v, type);
         UNROLL for (int i = 0; i < groups_in_block(type); i++) {
             prefetch(blocks + BYTES_AHEAD + i * bytes_of_a_group(type), bytes_of_a_group(type));
             Groups weights;
-            UNROLL for (int v = 0; v < BLOCK_VECTORS; v++) unpack(&weights[v], blocks, i, v, type);
+            UNROLL for (int v = 0; v < BLOCK_VECTORS; v++) unpack(&weights[v], block[v], i, type);
             add_group(totals, weights, x + (g + i) * stride, 1, bits_of(type));
         }
+    }
     UNROLL for (int v = 0; v < BLOCK_VECTORS; v++) result[v] = totals[0][v];
 }
 
@@ -100,9 +103,12 @@ typedef struct {
 } Chunk;
 
 INLINE void unpack_chunk(Chunk *chunk, const char *blocks, int type) {
-    for (int64_t g = 0; g < chunk->count; g += groups_in_block(type), blocks += bytes_of_blocks(type))
+    for (int64_t g = 0; g < chunk->count; g += groups_in_block(type), blocks += bytes_of_blocks(type)) {
+        Block block[BLOCK_VECTORS];
+        UNROLL for (int v = 0; v < BLOCK_VECTORS; v++) block[v] = open_block(blocks, v, type);
         UNROLL for (int i = 0; i < groups_in_block(type); i++)
-            UNROLL for (int v = 0; v < BLOCK_VECTORS; v++) unpack(&chunk->groups[g + i][v], blocks, i, v, type);
+            UNROLL for (int v = 0; v < BLOCK_VECTORS; v++) unpack(&chunk->groups[g + i][v], block[v], i, type);
+    }
 }
 
 /* Some rows times a chunk. Each group also prefetches `step` more bytes of what is `upcoming`. */
@@ -162,9 +168,12 @@ static void round_task(const void *job, int64_t index, int64_t thread) {
     for (int64_t row = first; row < end; row++)
         for (int64_t g = 0; g < l->inputs / GROUP; g++) {
             Inputs *x = q->groups + g * l->rows + row;
-            quantise_group(l->x + row * l->inputs + order[g] * GROUP, 1, &x->rounded);
-            int32_t whole = x->rounded.lifted, first_half = 0; /* with a lift of 1, that is the codes' sum */
-            for (int i = 0; i < GROUP / 2; i++) first_half += x->rounded.codes[i];
+            vec parts[GROUP_VECTORS];
+            ivec codes[GROUP_VECTORS];
+            UNROLL for (int v = 0; v < GROUP_VECTORS; v++) parts[v] = load(l->x + row * l->inputs + order[g] * GROUP + v * LANES, LANES, 0);
+            quantise_group(parts, 1, &x->rounded, codes);
+            int32_t whole = x->rounded.lifted; /* with a lift of 1, that is the codes' sum */
+            int32_t first_half = sum_of_codes(codes, GROUP_VECTORS / 2);
             x->minus_sum = -x->rounded.scale * whole;
             x->minus_half_sums[0] = -x->rounded.scale * first_half;
             x->minus_half_sums[1] = -x->rounded.scale * (whole - first_half);

@@ -12,21 +12,35 @@ typedef struct {
     int32_t lifted; /* what the weights' lift adds to a dot product with them: see dot.h */
 } InputGroup;
 
-/* These loops are plain enough for the compiler to turn into vector code. */
-INLINE void quantise_group(const float *x, int lift, InputGroup *group) {
-    int32_t bits[GROUP], peak_bits = 0, sum = 0;
-    memcpy(bits, x, sizeof bits);
+enum { GROUP_VECTORS = GROUP / LANES };
+
+INLINE int32_t sum_of_codes(const ivec codes[], int vectors) {
+    ivec sums = codes[0];
+    UNROLL for (int v = 1; v < vectors; v++) sums += codes[v];
+    int32_t lanes[LANES], sum = 0;
+    memcpy(lanes, &sums, sizeof lanes);
+    for (int lane = 0; lane < LANES; lane++) sum += lanes[lane];
+    return sum;
+}
+
+/* The loops over single numbers are plain enough for the compiler to turn into vector code. `codes`
+ * gets the codes too, one in each lane. */
+INLINE void quantise_group(const vec x[GROUP_VECTORS], int lift, InputGroup *group, ivec codes[GROUP_VECTORS]) {
+    int32_t numbers[GROUP], peak_bits = 0;
     /* Without their signs, floats are in the same order as their bits, and NaN is above all. */
-    for (int i = 0; i < GROUP; i++) peak_bits = (bits[i] & INT32_MAX) > peak_bits ? bits[i] & INT32_MAX : peak_bits;
-    float peak, rounded[GROUP];
+    UNROLL for (int v = 0; v < GROUP_VECTORS; v++) store((float *)numbers + v * LANES, LANES, (vec)((ivec)x[v] & INT32_MAX));
+    for (int i = 0; i < GROUP; i++) peak_bits = numbers[i] > peak_bits ? numbers[i] : peak_bits;
+    float peak;
     memcpy(&peak, &peak_bits, sizeof peak);
 
     float scale = peak / 127, divisor = scale > 1e-30f ? scale : 1e-30f;
-    /* Floats this large have no fraction: adding one rounds, and leaves the code in the last byte. */
-    for (int i = 0; i < GROUP; i++) rounded[i] = x[i] / divisor + 0x1.8p23f;
-    memcpy(bits, rounded, sizeof bits);
-    for (int i = 0; i < GROUP; i++) group->codes[i] = (int8_t)bits[i], sum += (int8_t)bits[i];
-    group->scale = scale, group->lifted = lift * sum;
+    UNROLL for (int v = 0; v < GROUP_VECTORS; v++) {
+        /* Floats this large have no fraction: adding one rounds, and leaves the code in the last byte. */
+        codes[v] = (ivec)((uvec)(x[v] / divisor + 0x1.8p23f) << 24) >> 24;
+        store((float *)numbers + v * LANES, LANES, (vec)codes[v]);
+    }
+    for (int i = 0; i < GROUP; i++) group->codes[i] = (int8_t)numbers[i];
+    group->scale = scale, group->lifted = lift * sum_of_codes(codes, GROUP_VECTORS);
 }
 
 /* Quantise x * spread into `groups`, which lie `stride` apart. Return x . mean, which is a part of
@@ -34,14 +48,15 @@ INLINE void quantise_group(const float *x, int lift, InputGroup *group) {
 static inline float quantise_row(const float *x, int64_t inputs, const Matrix *m, int lift, InputGroup *groups, int64_t stride) {
     vec offset = splat(0);
     for (int64_t g = 0; g < m->groups; g++) {
-        float scaled[GROUP];
-        UNROLL for (int i = 0; i < GROUP; i += LANES) {
-            int64_t at = g * GROUP + i;
-            vec v = at < inputs ? load(x + at, inputs - at, 0) : splat(0);
-            offset = multiply_add(v, load(m->mean + at, LANES, 0), offset);
-            store(scaled + i, LANES, v * load(m->spread + at, LANES, 0));
+        vec scaled[GROUP_VECTORS];
+        ivec codes[GROUP_VECTORS];
+        UNROLL for (int v = 0; v < GROUP_VECTORS; v++) {
+            int64_t at = g * GROUP + v * LANES;
+            vec part = (g + 1) * GROUP <= inputs ? load(x + at, LANES, 0) : at < inputs ? load(x + at, inputs - at, 0) : splat(0);
+            offset = multiply_add(part, load(m->mean + at, LANES, 0), offset);
+            scaled[v] = part * load(m->spread + at, LANES, 0);
         }
-        quantise_group(scaled, lift, groups + g * stride);
+        quantise_group(scaled, lift, groups + g * stride, codes);
     }
     return sum_lanes(offset);
 }
