@@ -1,4 +1,4 @@
-"""Building a model from a checkpoint of floats. A quantised format has its own such function."""
+"""Building a model from a checkpoint of floats. One that is quantised already builds its own."""
 
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
@@ -16,6 +16,14 @@ from nanoinfer.models.model import Model, NamedTensors
 
 Family = TypeVar("Family", bound=Model)
 Cut = Callable[[Any, LazyWeights], LazyWeights]  # from a config and its weights, to a rank's share
+
+
+class QuantisedCheckpoint(Checkpoint):
+    """A checkpoint whose matrices can be loaded with no second rounding: see gguf/ and saved/."""
+
+    def build(self, family: type[Family], config: LoadConfig, cut: Cut | None) -> Family:
+        """Do for this format what `build_from_floats` does."""
+        raise NotImplementedError
 
 
 def build_from_floats(

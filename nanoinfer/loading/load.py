@@ -9,7 +9,7 @@ from typing import Any
 
 from nanoinfer.graphs.fusion import fuse_norms
 from nanoinfer.graphs.replay import replay_of
-from nanoinfer.loading.building import Cut, Family, build_from_floats
+from nanoinfer.loading.building import Cut, Family, QuantisedCheckpoint, build_from_floats
 from nanoinfer.loading.checkpoints.metadata import find_tokenizer
 from nanoinfer.loading.checkpoints.opening import open_checkpoint
 from nanoinfer.loading.config import LoadConfig
@@ -18,7 +18,6 @@ from nanoinfer.loading.gguf.finding import ON_THE_HUB
 from nanoinfer.loading.gpu_check import check_long_context_kernels
 from nanoinfer.loading.hub import local_model
 from nanoinfer.loading.registry import model_class
-from nanoinfer.loading.saved.reading import build_from_saved
 from nanoinfer.loading.tokenizers import load_tokenizer, named_tokenizer
 from nanoinfer.models.checkpoint import Checkpoint
 from nanoinfer.models.known_settings import warn_of_unknown_settings
@@ -59,12 +58,8 @@ def build_model(
     family: type[Family], checkpoint: Checkpoint, config: LoadConfig, cut: Cut | None = None
 ) -> Family:
     """With `cut`, the model is one rank's part of the whole: see parallel/."""
-    if checkpoint.format == "gguf":
-        from nanoinfer.loading.gguf.building import build_from_gguf
-
-        model = build_from_gguf(family, checkpoint, config, cut)
-    elif checkpoint.format == "saved":
-        model = build_from_saved(family, checkpoint, config, cut)
+    if isinstance(checkpoint, QuantisedCheckpoint):
+        model = checkpoint.build(family, config, cut)
     else:
         model = build_from_floats(family, checkpoint, config, cut)
     if family.known_settings is not None:
@@ -76,7 +71,7 @@ def build_model(
     if backend.device.type == "cuda" and backend.kernels.name != "reference":
         check_long_context_kernels(model)
     fuse_norms(model)
-    replay_of(model)
+    replay_of(model)  # the first call gives the model its wrapper
     return model
 
 

@@ -34,7 +34,6 @@ class Stored(NamedTuple):
 class Checkpoint:
     """With None for `tensors`, it is a dummy: a model made from it gets random weights."""
 
-    format = "floats"  # or one whose matrices are quantised already
     adapter: Path | None = None  # the folder of a LoRA adapter that is to be added to the weights
 
     def __init__(

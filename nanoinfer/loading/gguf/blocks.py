@@ -6,8 +6,9 @@ the kernels' layout. A matrix that the kernels cannot take is turned into floats
 
 import logging
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -21,11 +22,12 @@ from nanoinfer.kernels.gguf import layout
 from nanoinfer.kernels.gguf.layout import ALIGNMENT, FORMATS, Bytes, Run
 from nanoinfer.kernels.quantised.groups import GROUP
 from nanoinfer.loading.fit import check_room
-from nanoinfer.loading.gguf.opening import GgufCheckpoint
 from nanoinfer.loading.gguf.views import FLOATS, Indices, View
 from nanoinfer.loading.unread import LazyWeights, Unread
 from nanoinfer.models.layers import Matrix
-from nanoinfer.models.weights import Prepared, weight_shapes
+from nanoinfer.models.weights import Prepared
+
+Views = Mapping[str, View]  # of each of a checkpoint's tensors, by its name
 
 ROWS_AT_ONCE = 512  # a whole number of panels, for every kernel
 logger = logging.getLogger("nanoinfer")
@@ -40,46 +42,33 @@ class Plan(NamedTuple):
     order: Indices  # of the groups of inputs
 
 
-def has_blocks(checkpoint: GgufCheckpoint) -> bool:
-    return any(view.raw.type in FORMATS for view in checkpoint.views.values())
+def has_blocks(views: Views) -> bool:
+    return any(view.raw.type in FORMATS for view in views.values())
 
 
 def with_blocks(
-    weights: LazyWeights, outline: nn.Module, checkpoint: GgufCheckpoint, backend: Backend
+    weights: LazyWeights, outline: nn.Module, views: Views, backend: Backend
 ) -> list[tuple[str, Tensor | Unread | Prepared]]:
-    """Return the weights, with each matrix that can stay quantised prepared for that.
-
-    Their shapes are checked against the `outline` first, since a model's sizes decide how much
-    memory is asked for.
-    """
-    shapes, panel = weight_shapes(outline), getattr(backend.kernels, "block_panel", 0)
+    """Return the weights, with each matrix that can stay quantised prepared for that."""
+    panel = getattr(backend.kernels, "block_panel", 0)
     result: dict[str, Tensor | Unread | Prepared] = {}
     kept: dict[str, list[Plan]] = {}
     needed, widened, types = 0, 0, set[str]()
     for name, weight in weights:
-        if (shape := shapes.pop(name, None)) != tuple(weight.shape):
-            raise ValueError(
-                f"Its {name} has the shape {tuple(weight.shape)}, but its settings call for "
-                f"{shape or 'no such weight'}. Download it again."
-            )
         result[name] = weight
         if not isinstance(weight, Unread):
             continue
         is_matrix = isinstance(outline.get_submodule(name.rpartition(".")[0]), Matrix)
-        if is_matrix and panel and (plans := plans_for(weight, checkpoint, panel)):
+        if is_matrix and panel and (plans := plans_for(weight, views, panel)):
             kept[name] = plans
             needed += room_for(plans, panel)
             continue
         needed += (size := math.prod(weight.shape) * backend.dtype.itemsize)
-        if own := {checkpoint.views[n].raw.type.name for n, _ in weight.runs()} - FLOATS.keys():
+        if own := {views[n].raw.type.name for n, _ in weight.runs()} - FLOATS.keys():
             widened, types = widened + size, types | own
-    if shapes:
-        raise ValueError(f"It lacks the weight {next(iter(shapes))}. Download it again.")
-
-    if backend.quantization in (None, "gguf"):  # or else they are quantised again, as was asked
-        check_room(needed, backend.device, "a smaller file of the model")
-        if widened:
-            note_dequantised(types, widened, backend)
+    check_room(needed, backend.device, "a smaller file of the model")
+    if widened:
+        note_dequantised(types, widened, backend)
 
     # They share one allocation, so that none begins or ends in small pages.
     sizes = [room_for(plans, panel) for plans in kept.values()]
@@ -111,18 +100,18 @@ def note_dequantised(types: set[str], size: int, backend: Backend) -> None:
     )
 
 
-def plans_for(weight: Unread, checkpoint: GgufCheckpoint, panel: int) -> list[Plan]:
+def plans_for(weight: Unread, views: Views, panel: int) -> list[Plan]:
     """Return a plan for each matrix of a layer, or none at all. Only experts have several."""
     each = weight.numbers if len(weight.shape) == 3 else [weight.numbers]
-    matrices = [Unread(checkpoint, numbers, weight.columns) for numbers in each]
-    plans = [plan for matrix in matrices if (plan := plan_for(matrix, checkpoint, panel))]
+    matrices = [replace(weight, numbers=numbers) for numbers in each]
+    plans = [plan for matrix in matrices if (plan := plan_for(matrix, views, panel))]
     return plans if len(plans) == len(matrices) else []
 
 
-def plan_for(matrix: Unread, checkpoint: GgufCheckpoint, panel: int) -> Plan | None:
+def plan_for(matrix: Unread, views: Views, panel: int) -> Plan | None:
     parts, runs, columns = [], list[Run](), matrix.columns
     for name, rows in matrix.runs():
-        view, type = checkpoint.views[name], checkpoint.views[name].raw.type
+        view, type = views[name], views[name].raw.type
         if type not in FORMATS or math.gcd(columns.start, len(columns)) % FORMATS[type].inputs:
             return None  # one rank's share of the inputs may begin inside a block
         parts.append((view, view.file_rows(rows.numpy())))

@@ -10,7 +10,8 @@ import hashlib
 import math
 import re
 import struct
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -176,3 +177,18 @@ def read_gguf(path: Path) -> GgufFile:
             )
         tensors |= part.tensors
     return first._replace(paths=paths, tensors=tensors)
+
+
+@contextmanager
+def blaming(path: Path) -> Iterator[None]:
+    """Any setting may be missing, or of any type. Whatever that leads to, the file is named."""
+    try:
+        yield
+    except ValueError as error:
+        if path.name in str(error):
+            raise
+        raise ValueError(f"{path} cannot be loaded. {error}") from error
+    except KeyError as error:
+        raise damaged(path, f"it lacks {error}") from error
+    except Exception as error:  # the `tokenizers` library raises no more specific type
+        raise damaged(path, error) from error

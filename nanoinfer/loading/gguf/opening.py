@@ -7,23 +7,17 @@
 Reading one of those tensors gives floats. blocks.py instead keeps a matrix as the file has it.
 """
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 from torch import Tensor
 
-from nanoinfer.loading.gguf.file import read_gguf
+from nanoinfer.loading.gguf.building import GgufCheckpoint
+from nanoinfer.loading.gguf.file import blaming, read_gguf
 from nanoinfer.loading.gguf.names import original_tensors
 from nanoinfer.loading.gguf.settings import ARCHITECTURES, read_config
 from nanoinfer.loading.gguf.small_files import small_files
 from nanoinfer.loading.gguf.views import View
-from nanoinfer.models.checkpoint import Checkpoint, Stored, damaged
-
-
-class GgufCheckpoint(Checkpoint):
-    format = "gguf"
-    views: dict[str, View]  # of each tensor
+from nanoinfer.models.checkpoint import Checkpoint, Stored
 
 
 def open_gguf(path: Path, with_weights: bool, with_tokenizer: bool) -> Checkpoint:
@@ -57,18 +51,3 @@ def stored(name: str, view: View) -> Stored:
         return view.read().unsqueeze(1)
 
     return view.stored()._replace(shape=(view.shape[0], 1, *view.shape[1:]), read=read)
-
-
-@contextmanager
-def blaming(path: Path) -> Iterator[None]:
-    """Any setting may be missing, or of any type. Whatever that leads to, the file is named."""
-    try:
-        yield
-    except ValueError as error:
-        if path.name in str(error):
-            raise
-        raise ValueError(f"{path} cannot be loaded. {error}") from error
-    except KeyError as error:
-        raise damaged(path, f"it lacks {error}") from error
-    except Exception as error:  # the `tokenizers` library raises no more specific type
-        raise damaged(path, error) from error

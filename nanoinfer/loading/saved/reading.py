@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from nanoinfer.files import read_json_object
 from nanoinfer.kernels.backend import DTYPES
 from nanoinfer.kernels.quantised.layout import parts_of
-from nanoinfer.loading.building import Cut, Family
+from nanoinfer.loading.building import Cut, Family, QuantisedCheckpoint
 from nanoinfer.loading.checkpoints.safetensors_file import list_safetensors
 from nanoinfer.loading.config import LoadConfig
 from nanoinfer.loading.fit import check_fit, outline_of
@@ -26,12 +26,24 @@ VERSION = 1
 FORMATS = ["int8", "int4"]
 
 
-class SavedCheckpoint(Checkpoint):
+class SavedCheckpoint(QuantisedCheckpoint):
     """Its `tensors` have the names and shapes of the original's, and only zeros."""
 
-    format = "saved"
     saved: dict[str, Stored]
     quantization: str
+
+    def build(self, family: type[Family], config: LoadConfig, cut: Cut | None) -> Family:
+        quantization = self.quantization
+        if config.quantization not in (None, quantization):
+            raise ValueError(f"{self.folder} is in {quantization} already. Leave quantization out.")
+        if cut or self.adapter:
+            raise needs_floats(self)
+        sizes, _ = family.read(self)
+        sizes = replace(sizes, tie_word_embeddings="head.codes" not in self.saved)
+        backend = replace(config, quantization=quantization).backend(self.dtype, sizes.head_dim)
+        check_fit(family, sizes, backend)
+        weights: Any = saved_weights(self, outline_of(family, sizes))
+        return family(sizes, backend=backend, weights=weights)
 
 
 def open_saved(path: Path) -> Checkpoint:
@@ -55,23 +67,6 @@ def open_saved(path: Path) -> Checkpoint:
     checkpoint = SavedCheckpoint(config, tensors, path.parent, [path])
     checkpoint.saved, checkpoint.quantization = saved, quantization
     return checkpoint
-
-
-def build_from_saved(
-    family: type[Family], checkpoint: Checkpoint, config: LoadConfig, cut: Cut | None
-) -> Family:
-    assert isinstance(checkpoint, SavedCheckpoint)
-    folder, quantization = checkpoint.folder, checkpoint.quantization
-    if config.quantization not in (None, quantization):
-        raise ValueError(f"{folder} is in {quantization} already. Leave quantization out.")
-    if cut or checkpoint.adapter:
-        raise needs_floats(checkpoint)
-    sizes, _ = family.read(checkpoint)
-    sizes = replace(sizes, tie_word_embeddings="head.codes" not in checkpoint.saved)
-    backend = replace(config, quantization=quantization).backend(checkpoint.dtype, sizes.head_dim)
-    check_fit(family, sizes, backend)
-    weights: Any = saved_weights(checkpoint, outline_of(family, sizes))
-    return family(sizes, backend=backend, weights=weights)
 
 
 def needs_floats(checkpoint: SavedCheckpoint) -> ValueError:
