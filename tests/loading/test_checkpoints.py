@@ -239,3 +239,14 @@ def test_the_header_is_parsed_once_however_many_tensors_there_are(tiny_model, mo
     monkeypatch.setattr(safetensors_file, "safe_open", safe_open)
     GPT.from_pretrained(tiny_model)
     assert safe_open.call_count == 1
+
+
+def test_a_header_over_the_limit_is_refused_before_it_is_parsed(tmp_path, monkeypatch):
+    path = save_tiny_model(tmp_path) / "model.safetensors"
+    save_file(tiny_weights(), path, metadata={"notes": "x" * (15 * 2**20)})
+    GPT.from_pretrained(tmp_path)
+
+    save_file(tiny_weights(), path, metadata={"notes": "x" * (16 * 2**20)})
+    monkeypatch.setattr(safetensors_file, "safe_open", Mock(side_effect=AssertionError))
+    with pytest.raises(ValueError, match=r"model\.safetensors .* claims over 16,777,216 bytes"):
+        GPT.from_pretrained(tmp_path)

@@ -134,14 +134,9 @@ def tensors_in(path: Path) -> dict[str, Stored]:
 
 
 def safetensors_in(path: Path) -> dict[str, Stored]:
-    """Parsing a header takes many times its size, and the library aborts if memory runs out."""
     try:
-        with path.open("rb") as file:
-            header_bytes = int.from_bytes(file.read(8), "little")
-        if header_bytes > MOST_HEADER_BYTES:
-            raise damaged(path, f"its header claims over {MOST_HEADER_BYTES:,} bytes")
-        return list_safetensors(path)
-    except (OSError, MemoryError, RuntimeError) as error:  # it may be too large to be mapped
+        return list_safetensors(path, MOST_HEADER_BYTES)
+    except (MemoryError, RuntimeError) as error:  # it may be too large to be mapped
         raise damaged(path, error) from error
 
 

@@ -18,6 +18,7 @@ from torch import Tensor
 
 from nanoinfer.models.checkpoint import Stored, damaged
 
+MOST_HEADER_BYTES = 16 * 2**20  # a tensor takes about 150 bytes of it
 DTYPES = {
     **{"F64": torch.float64, "F32": torch.float32, "BF16": torch.bfloat16, "F16": torch.float16},
     **{"F8_E4M3": torch.float8_e4m3fn, "F8_E5M2": torch.float8_e5m2, "BOOL": torch.bool},
@@ -26,11 +27,19 @@ DTYPES = {
 }
 
 
-def list_safetensors(path: Path) -> dict[str, Stored]:
+def open_safetensors(path: Path, most_header_bytes: int = MOST_HEADER_BYTES) -> safe_open:
+    """Parsing a header takes many times its size, and the library aborts if memory runs out."""
+    with path.open("rb") as file:
+        if int.from_bytes(file.read(8), "little") > most_header_bytes:
+            raise SafetensorError(f"its header claims over {most_header_bytes:,} bytes")
+    return safe_open(path, framework="pt")
+
+
+def list_safetensors(path: Path, most_header_bytes: int = MOST_HEADER_BYTES) -> dict[str, Stored]:
     """Return the tensors of a file. Only its header is read."""
     try:
         # The library checks that the header is sound, and that its tensors fill the file exactly.
-        with safe_open(path, framework="pt"), path.open("rb") as file:
+        with open_safetensors(path, most_header_bytes), path.open("rb") as file:
             header = json.loads(file.read(int.from_bytes(file.read(8), "little")))
             data_start = file.tell()
     except (SafetensorError, OSError) as error:

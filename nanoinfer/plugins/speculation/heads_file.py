@@ -4,10 +4,11 @@ import os
 from pathlib import Path
 
 import torch
-from safetensors import SafetensorError, safe_open
+from safetensors import SafetensorError
 from safetensors.torch import save
 
 from nanoinfer.files import write_whole
+from nanoinfer.loading.checkpoints.safetensors_file import open_safetensors
 from nanoinfer.models.model import Model
 from nanoinfer.models.weights import load_weights
 from nanoinfer.plugins.speculation.heads import Heads
@@ -31,7 +32,7 @@ def save_heads(heads: Heads, path: Path, model: Model, model_name: str) -> None:
 def load_heads(name: str | os.PathLike[str], model: Model, vocab_size: int) -> Heads:
     """Return the heads in a file, on the model's back end. A fine-tuned model may use them too."""
     try:
-        with safe_open(os.path.expanduser(name), framework="pt") as file:
+        with open_safetensors(Path(os.path.expanduser(name))) as file:
             check_header(file.metadata() or {}, name, model)
             tensors = {key: file.get_tensor(key) for key in file.keys()}  # noqa: SIM118 (no dict)
     except (SafetensorError, OSError) as error:
