@@ -13,7 +13,7 @@ from nanoinfer.engine.stats import Stats
 from nanoinfer.loading.checkpoints.opening import open_checkpoint
 from nanoinfer.loading.config import LoadConfig
 from nanoinfer.loading.gguf.finding import gguf_file
-from nanoinfer.loading.hub import find_model
+from nanoinfer.loading.hub import find_model, full_path
 from nanoinfer.loading.registry import registered_names
 from nanoinfer.parallel.config import ParallelConfig
 from nanoinfer.parallel.placement import connect, share_of
@@ -89,9 +89,8 @@ def check_transfer(engine: Engine) -> None:
 
 def with_full_paths(options: dict[str, Any]) -> dict[str, Any]:
     """A replica may not start in our working folder."""
-    named = {name: options.get(name) or "" for name in ("model", "tokenizer")}
+    paths = {name: full_path(options[name]) for name in ("model", "tokenizer") if options.get(name)}
     store = options.get("kv_store")
-    paths = {name: os.path.abspath(path) for name, path in named.items() if os.path.exists(path)}
     if store and "://" not in str(store):
         paths["kv_store"] = os.path.abspath(os.path.expanduser(store))
     return options | paths

@@ -52,8 +52,7 @@ def local_model(model: str | os.PathLike[str], weights: bool = True) -> Path | N
     """Return a model's folder or file, or None if it has yet to be downloaded."""
     if not isinstance(model, str | os.PathLike) or not model:
         raise ValueError(f"model must be a name such as gpt2, or a folder, not {model!r}.")
-    name, path = os.fspath(model), Path(os.path.expanduser(model))
-    if os.path.exists(path / "config.json" if name in SHORT_NAMES else path):
+    if path := on_the_disk(name := os.fspath(model)):
         return path
     if tagged := ON_THE_HUB.fullmatch(name):
         with suppress(OSError):
@@ -71,6 +70,18 @@ def local_model(model: str | os.PathLike[str], weights: bool = True) -> Path | N
     repository = repository_of(model)
     names = [repository, *(short for short, full in SHORT_NAMES.items() if full == repository)]
     return next(filter(None, (cached_folder(name, weights) for name in names)), None)
+
+
+def on_the_disk(name: str) -> Path | None:
+    """Return the path that a name means, if any. A folder called gpt2 counts only with a config."""
+    path = Path(os.path.expanduser(name))
+    return path if os.path.exists(path / "config.json" if name in SHORT_NAMES else path) else None
+
+
+def full_path(model: str | os.PathLike[str]) -> str:
+    """Return a name that means the same in any working folder. A name on the hub already does."""
+    path = on_the_disk(name := os.fspath(model))
+    return os.path.abspath(path) if path else name
 
 
 def repository_of(model: str | os.PathLike[str]) -> str:
@@ -114,10 +125,9 @@ def cached_folder(repository: str, weights: bool) -> Path | None:
 
 def is_only_an_adapter(folder: Path) -> bool:
     """Return whether a folder has a whole adapter, and no model of its own."""
-    has_weights = any((folder / name).exists() for name in ADAPTER_WEIGHTS)
-    return (
-        has_weights and (folder / ADAPTER_CONFIG).exists() and not (folder / "config.json").exists()
-    )
+    has_factors = any((folder / name).exists() for name in ADAPTER_WEIGHTS)
+    is_whole = has_factors and (folder / ADAPTER_CONFIG).exists()
+    return is_whole and not (folder / "config.json").exists()
 
 
 def has_small_files(folder: Path) -> bool:

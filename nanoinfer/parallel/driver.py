@@ -8,7 +8,6 @@ Ranks that fell out of step would add up the wrong tensors. So rank 0 computes o
 own, where Ctrl-C cannot stop it halfway, and any other failure ends them all.
 """
 
-import os
 import time
 import weakref
 from collections.abc import Callable
@@ -24,7 +23,7 @@ from nanoinfer.loading.checkpoints.opening import open_checkpoint
 from nanoinfer.loading.config import LoadConfig
 from nanoinfer.loading.fit import check_fit
 from nanoinfer.loading.gguf.finding import gguf_file
-from nanoinfer.loading.hub import local_model
+from nanoinfer.loading.hub import full_path, local_model
 from nanoinfer.loading.load import tokenizer_for
 from nanoinfer.loading.registry import model_class, registered_class
 from nanoinfer.loading.saved.reading import SavedCheckpoint, needs_floats
@@ -186,8 +185,3 @@ def as_json(config: LoadConfig) -> dict[str, Any]:
     names = {name: getattr(config, name) for name in ("model", "tokenizer")}
     paths = {option: full_path(name) for option, name in names.items() if name}
     return asdict(config) | paths | {"dtype": str(config.dtype)}
-
-
-def full_path(name: str | os.PathLike[str]) -> str:
-    path = os.path.expanduser(name)
-    return os.path.abspath(path) if os.path.exists(path) else os.fspath(name)

@@ -13,8 +13,11 @@ import pytest
 import torch
 
 from nanoinfer import LLM
+from nanoinfer.cluster.launch import with_full_paths
 from nanoinfer.loading import download, hub
+from nanoinfer.loading.config import LoadConfig
 from nanoinfer.loading.gguf.finding import models_among
+from nanoinfer.parallel.driver import as_json
 from tests.tiny import save_tiny_model, tiny_weights
 from tests.tiny_adapters import save_tiny_adapter
 from tests.tiny_gguf import convert
@@ -238,3 +241,16 @@ def test_a_whole_file_is_taken_in_place_of_its_parts_and_other_files_are_no_mode
 def test_a_gguf_file_that_is_not_there_is_told_both_ways_to_name_one(name):
     with pytest.raises(ValueError, match=r"There is no file .* owner/repository:Q4_K_M"):
         LLM(name)
+
+
+@pytest.mark.parametrize(
+    "passed_on", [with_full_paths, lambda options: as_json(LoadConfig(**options))]
+)
+def test_other_processes_take_a_folder_called_gpt2_for_the_model_only_if_this_one_does(
+    tmp_path, monkeypatch, passed_on
+):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "gpt2").mkdir()
+    assert passed_on({"model": "gpt2"})["model"] == "gpt2"
+    (tmp_path / "gpt2" / "config.json").write_text("{}")
+    assert passed_on({"model": "gpt2"})["model"] == str(tmp_path / "gpt2")
