@@ -11,7 +11,6 @@ from nanoinfer.api.chat_setup import ChatSetup, PreparedChat, ToolOptions
 from nanoinfer.api.inputs import wrong_count
 from nanoinfer.api.outputs import CompletionOutput
 from nanoinfer.plugins.structured.process import grammars_for
-from nanoinfer.plugins.tools.formats import HERMES
 from nanoinfer.plugins.tools.message import message_of
 from nanoinfer.sampling.params import SamplingParams, params_over
 from nanoinfer.text.detokenizer import token_text
@@ -32,7 +31,7 @@ def prepare_chats(
         if not may_fall_back:
             raise
         setup, prompts = unchecked(tokenizer, messages, asked, str(error), options)
-    settings = one_each(sampling_params, prompts, tokenizer)
+    settings = params_for_each(len(prompts), sampling_params, tokenizer)
     if may_fall_back and setup.tools and (obstacle := obstacle_to_checking(setup, settings)):
         setup, prompts = unchecked(tokenizer, messages, asked, obstacle, options)
 
@@ -64,23 +63,27 @@ def obstacle_to_checking(setup: ChatSetup, settings: list[SamplingParams]) -> st
             'tool_choice="auto", the model is asked for another.'
         )
     try:
-        grammar = setup.grammar(setup.support.format or HERMES, SamplingParams())
+        grammar = setup.grammar(None)
     except ValueError as error:
         return str(error)
     return grammars_for(setup.tokenizer).objection(grammar)
 
 
-def one_each(params: Any, prompts: list[Any], tokenizer: Tokenizer) -> list[SamplingParams]:
+def params_for_each(count: int, params: Any, tokenizer: Tokenizer) -> list[SamplingParams]:
+    """Return the settings of `count` conversations, which are needed to choose their grammars.
+
+    That is before `check_each` pairs prompts with settings, one at a time and with other defaults.
+    """
     if params is None:
         params = params_over(chat_defaults(tokenizer))
     if isinstance(params, SamplingParams):
-        return [params] * len(prompts)
-    given = list(islice(params, len(prompts) + 1)) if isinstance(params, Iterable) else [params]
+        return [params] * count
+    given = list(islice(params, count + 1)) if isinstance(params, Iterable) else [params]
     if not all(isinstance(each, SamplingParams | None) for each in given):
         raise ValueError("sampling_params must be a SamplingParams, or one for each prompt.")
-    if len(given) < len(prompts) or (isinstance(params, Sized) and len(params) > len(prompts)):
-        raise wrong_count(len(prompts), len(params if isinstance(params, Sized) else given))
-    return [each or params_over(tokenizer.sampling_defaults) for each in given[: len(prompts)]]
+    if len(given) < count or (isinstance(params, Sized) and len(params) > count):
+        raise wrong_count(count, len(params if isinstance(params, Sized) else given))
+    return [each or params_over(tokenizer.sampling_defaults) for each in given[:count]]
 
 
 def add_message(

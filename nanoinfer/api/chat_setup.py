@@ -32,7 +32,7 @@ from nanoinfer.plugins.tools.grammar import tool_grammar
 from nanoinfer.plugins.tools.parser import MessageParser
 from nanoinfer.plugins.tools.reasoning import ReasoningTags, tags_for
 from nanoinfer.plugins.tools.xml_arguments import XmlMessageParser
-from nanoinfer.sampling.params import SamplingParams
+from nanoinfer.sampling.params import Constraint, SamplingParams
 from nanoinfer.text.chat import compile_template, render
 from nanoinfer.text.settings import named_tokens
 from nanoinfer.text.tokenizer import Tokenizer
@@ -73,6 +73,7 @@ class ChatSetup:
         self.choice = read_tool_choice(self.tools, tool_choice, asked.parallel_tool_calls)
         self.template = chosen_template(tokenizer, options.get("chat_template"), bool(self.tools))
         self.options: dict[str, Any] = options | {"chat_template": self.template}
+        self.grammars: dict[str | None, StructuredOutputsParams] = {}  # by the answer's schema
 
     def prompts(self, messages: Any) -> list[Any]:
         """Return a prompt for one conversation, or for each of a list of them."""
@@ -83,6 +84,11 @@ class ChatSetup:
     @property
     def support(self) -> TemplateTools:
         return template_tools(self.template, self.tokenizer)
+
+    @property
+    def format(self) -> ToolFormat:
+        """The format of calls. A model that knows none of ours is asked for Hermes's."""
+        return self.support.format or HERMES
 
     def adapt(self, messages: list[Json]) -> list[Json]:
         """Write into the messages whatever about tools the template would not write itself."""
@@ -105,11 +111,11 @@ class ChatSetup:
 
     def prepare(self, prompt: Any, params: SamplingParams, may_reason: bool = True) -> PreparedChat:
         """Return one of the prompts with the settings that it must run with."""
-        format = (self.support.format or HERMES) if self.choice.schemas else None
+        format = self.format if self.choice.schemas else None
         is_continued = bool(self.options.get("continue_final_message"))
         tags = tags_for(prompt["prompt"], self.template, self.tokenizer, is_continued)
         tags = tags if may_reason else None
-        shape = self.grammar(format, params) if format else params.structured_outputs
+        shape = self.grammar(params.structured_outputs) if format else params.structured_outputs
         if format and params.structured_outputs:  # a marker inside the answer's JSON is only text
             format = format._replace(only_at_start=True)
         if format or (tags and (shape or self.budget is not None)):
@@ -122,27 +128,38 @@ class ChatSetup:
             params = replace(params, skip_special_tokens=False)  # the parser has to see them
         return PreparedChat(prompt, params, format, tags, self.choice.schemas)
 
-    def grammar(self, format: ToolFormat, params: SamplingParams) -> StructuredOutputsParams:
-        shape, schema = params.structured_outputs, None
+    def grammar(self, shape: Constraint | None) -> StructuredOutputsParams:
+        """Return the grammar of the calls, and of an answer in that `shape` that makes none."""
+        format, choice, schema = self.format, self.choice, self.answer_schema(shape)
+        if schema not in self.grammars:
+            if choice.is_parallel is None:  # a model that never learnt to call tools repeats a call
+                choice = choice._replace(is_parallel=self.support.format is not None)
+            answer = None if schema is None else json.loads(schema)
+            text = tool_grammar(format, choice, answer, special_tokens(self.tokenizer), json_rule)
+            if len(text) > LONGEST:
+                raise ValueError(
+                    f"The tools' schemas take over {LONGEST:,} characters. Give fewer."
+                )
+            self.grammars[schema] = StructuredOutputsParams(grammar=text)
+        return self.grammars[schema]
+
+    def answer_schema(self, shape: Constraint | None) -> str | None:
+        """Return the JSON schema that `shape` has, as text. Raise if calls cannot go with it."""
+        schema = None
         if isinstance(shape, StructuredOutputsParams) and (shape.json or shape.json_object):
-            schema = json.loads(str(shape.json or '{"type": "object"}'))
+            schema = str(shape.json or '{"type": "object"}')
         elif shape and not self.choice.is_required:
             raise ValueError(
                 "With tools, structured_outputs can only be JSON. Give a schema, or set "
                 'tool_choice to "none".'
             )
-        if schema is not None and format.only_at_start and not self.choice.is_required:
+        if schema is not None and self.format.only_at_start and not self.choice.is_required:
             raise ValueError(
-                f"In the format of {format.name}, a call cannot be told from an answer in JSON. "
-                'Give either tools or a schema for the answer, or set tool_choice to "required".'
+                f"In the format of {self.format.name}, a call cannot be told from an answer in "
+                "JSON. Give either tools or a schema for the answer, or set tool_choice to "
+                '"required".'
             )
-        choice = self.choice
-        if choice.is_parallel is None:  # a model that never learnt to call tools repeats its call
-            choice = choice._replace(is_parallel=self.support.format is not None)
-        text = tool_grammar(format, choice, schema, special_tokens(self.tokenizer), json_rule)
-        if len(text) > LONGEST:
-            raise ValueError(f"The tools' schemas take over {LONGEST:,} characters. Give fewer.")
-        return StructuredOutputsParams(grammar=text)
+        return schema
 
 
 @lru_cache(maxsize=16)
