@@ -50,8 +50,8 @@ def token_routes(handler: RequestHandler) -> APIRouter:
     @routes.post(f"{MESSAGES}/count_tokens")
     async def count_route(request: Request) -> Response:
         def count(body: Body, tokenizer: Tokenizer) -> Json:
-            counted = tokenize(chat_body(body), tokenizer, handler.settings.chat_template, 0)
-            return {"input_tokens": counted["count"]}
+            ids = token_ids(chat_body(body), tokenizer, handler.settings.chat_template)
+            return {"input_tokens": len(ids)}
 
         return await answer(request, count)
 
@@ -61,6 +61,13 @@ def token_routes(handler: RequestHandler) -> APIRouter:
 def tokenize(
     body: Body, tokenizer: Tokenizer, chat_template: str | None, max_model_len: int
 ) -> Json:
+    ids, names = token_ids(body, tokenizer, chat_template), None
+    if flag_in(body, "return_token_strs"):
+        names = [token_name(tokenizer.token_bytes(token_id)) for token_id in ids]
+    return {"count": len(ids), "max_model_len": max_model_len, "tokens": ids, "token_strs": names}
+
+
+def token_ids(body: Body, tokenizer: Tokenizer, chat_template: str | None) -> list[int]:
     if ("prompt" in body) == ("messages" in body):
         raise ValueError("Give either prompt or messages, and not both.")
     text = plain_text(body) if "prompt" in body else chat_text(body, tokenizer, chat_template)
@@ -70,11 +77,7 @@ def tokenize(
             "Split it."
         )
     # A chat template writes the start token itself.
-    ids = tokenizer.encode(text, flag_in(body, "add_special_tokens", default="prompt" in body))
-    names = None
-    if flag_in(body, "return_token_strs"):
-        names = [token_name(tokenizer.token_bytes(token_id)) for token_id in ids]
-    return {"count": len(ids), "max_model_len": max_model_len, "tokens": ids, "token_strs": names}
+    return tokenizer.encode(text, flag_in(body, "add_special_tokens", default="prompt" in body))
 
 
 def plain_text(body: Body) -> str:
