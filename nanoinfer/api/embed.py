@@ -1,6 +1,6 @@
 """LLM.embed: from prompts to their embeddings. The result's names are vLLM's."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from reprlib import repr as short
 from typing import Any
@@ -12,7 +12,7 @@ from nanoinfer.api.engine_loop import EngineLoop
 from nanoinfer.api.inputs import checked_requests
 from nanoinfer.api.lora import LoRARequests, with_adapters
 from nanoinfer.api.outputs import RequestOutput, embedding_of
-from nanoinfer.api.prompts import Prompt
+from nanoinfer.api.prompts import Prompt, each_prompt
 from nanoinfer.plugins.pooling.params import EmbeddingParams, PoolingParams
 
 
@@ -43,8 +43,7 @@ def embed(
     lora_request: LoRARequests,
     use_tqdm: bool | Callable[..., Any],
 ) -> list[EmbeddingRequestOutput]:
-    is_one = isinstance(prompts, str | bytes | Mapping) or not isinstance(prompts, Iterable)
-    listed: list[Any] = [prompts] if is_one else list(prompts)
+    listed = list(each_prompt(prompts))
     requests = checked_requests(engine_loop.engine, listed, params_for(len(listed), pooling_params))
     requests = with_adapters(engine_loop.engine, requests, lora_request)
     make_bar = use_tqdm if callable(use_tqdm) else tqdm

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sized
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from nanoinfer.api.prompts import fields_of, prompt_text, read_prompt
+from nanoinfer.api.prompts import each_prompt, fields_of, prompt_text, read_prompt
 from nanoinfer.api.token_masks import with_token_masks
 from nanoinfer.api.truncation import truncated_prompt
 from nanoinfer.engine.engine import Engine
@@ -40,8 +40,7 @@ class Refused(NamedTuple):
 
 def check_each(engine: Engine, prompts: Any, params: Any) -> Iterator[CheckedRequest | Refused]:
     """Pair prompts with their settings now, and check each one when it is asked for."""
-    if isinstance(prompts, str | bytes | Mapping) or not isinstance(prompts, Iterable):
-        prompts = [prompts]
+    prompts = each_prompt(prompts)
     if params is None or isinstance(params, SamplingParams):
         settings = itertools.repeat(own_copy(params, engine))
         return (check(engine, i, prompt, next(settings)) for i, prompt in enumerate(prompts))

@@ -1,6 +1,6 @@
 """The forms that a prompt may take, and how each becomes token ids."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, TypedDict
 
@@ -32,6 +32,13 @@ class TokensPrompt(WithImages):
 Prompt = str | TextPrompt | TokensPrompt
 KEYS = list(TextPrompt.__annotations__ | TokensPrompt.__annotations__)
 ONLY_TEXT = "this model reads only text. HuggingFaceTB/SmolVLM-256M-Instruct accepts images."
+
+
+def each_prompt(prompts: object) -> Iterable[Any]:
+    """Return what a caller gave, in a list if that is a single prompt."""
+    if isinstance(prompts, str | bytes | Mapping) or not isinstance(prompts, Iterable):
+        return [prompts]
+    return prompts
 
 
 def prompt_text(prompt: object) -> str | None:

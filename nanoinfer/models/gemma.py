@@ -18,12 +18,11 @@ from nanoinfer.batch import Batch
 from nanoinfer.cache.kv_cache import KVCache
 from nanoinfer.kernels.backend import Backend
 from nanoinfer.kernels.reference_masked import Mask
-from nanoinfer.models.checkpoint import Checkpoint
 from nanoinfer.models.gemma_checkpoint import read_gemma
 from nanoinfer.models.gemma_config import KNOWN_SETTINGS, GemmaConfig, GemmaLayer, frequencies_of
 from nanoinfer.models.layers import Embedding, Linear, RMSNorm, vector
 from nanoinfer.models.masked_attention import MaskedAttention
-from nanoinfer.models.model import Model, NamedTensors
+from nanoinfer.models.model import Model
 from nanoinfer.models.unscaled_norm import UnscaledNorm
 
 NewKV = dict[int, tuple[Tensor, Tensor]]  # this pass's keys and values, of the layers that share
@@ -133,10 +132,7 @@ class LayerInputs(nn.Module):
 class Gemma(Model):
     config: GemmaConfig
     known_settings = KNOWN_SETTINGS
-
-    @classmethod
-    def read(cls, checkpoint: Checkpoint) -> tuple[GemmaConfig, NamedTensors]:
-        return read_gemma(checkpoint)
+    read = staticmethod(read_gemma)
 
     def build(self, config: GemmaConfig, backend: Backend) -> None:
         self.token_embedding = Embedding(config.vocab_size, config.n_embd, backend)

@@ -18,8 +18,8 @@ from nanoinfer.models.layer_types import (
     window_of,
 )
 from nanoinfer.models.llama_config import LlamaConfig, read_config, read_rope, refuse_unless
-from nanoinfer.models.relatives import rope_settings, text_settings, with_rope
-from nanoinfer.models.rope import RopeConfig, rope_frequencies
+from nanoinfer.models.relatives import ScoreScalingRope, rope_settings, text_settings, with_rope
+from nanoinfer.models.rope import rope_frequencies
 from nanoinfer.validation import flag, one_of, real_number, whole_number
 
 MODEL_TYPES = ["gemma3", "gemma3_text", "gemma4", "gemma4_text"]
@@ -52,16 +52,9 @@ KNOWN_SETTINGS = llama_config.KNOWN_SETTINGS | {
 
 
 @dataclass(frozen=True, kw_only=True)
-class GemmaRope(RopeConfig):
-    """RoPE scales both queries and keys, and so scales the scores by the square, at no cost."""
-
+class GemmaRope(ScoreScalingRope):
     head_dim: int
     moving_pairs: int  # the others have a speed of 0
-    score_factor: float
-
-    @property
-    def scale(self) -> float:
-        return super().scale * math.sqrt(self.score_factor)
 
 
 @dataclass(frozen=True, kw_only=True)

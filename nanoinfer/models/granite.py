@@ -29,22 +29,11 @@ from nanoinfer.models.llama import Block, Llama
 from nanoinfer.models.llama_checkpoint import read_llama
 from nanoinfer.models.llama_config import KNOWN_SETTINGS, LlamaConfig, without_nulls
 from nanoinfer.models.model import NamedTensors
-from nanoinfer.models.rope import RopeConfig
+from nanoinfer.models.relatives import ScoreScalingRope
 from nanoinfer.validation import one_of, real_number
 
 MODEL_TYPES = "granite", "granitemoe"
 FACTORS = "embedding_multiplier", "attention_multiplier", "residual_multiplier", "logits_scaling"
-
-
-@dataclass(frozen=True, kw_only=True)
-class GraniteRope(RopeConfig):
-    """RoPE scales both queries and keys, and so scales the scores by the square, at no cost."""
-
-    score_factor: float
-
-    @property
-    def scale(self) -> float:
-        return super().scale * math.sqrt(self.score_factor)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -86,8 +75,10 @@ class Granite(Llama):
         else:
             config, weights = read_llama(checkpoint)
         score_factor = factors["attention_multiplier"] * math.sqrt(config.head_dim)
-        config = replace(config, rope=GraniteRope(**vars(config.rope), score_factor=score_factor))
-        return GraniteConfig(**vars(config), **factors, experts=experts), weights
+        rope = ScoreScalingRope(**vars(config.rope), score_factor=score_factor)
+        return GraniteConfig(
+            **vars(replace(config, rope=rope)), **factors, experts=experts
+        ), weights
 
     def new_block(self, config: Any, layer: int, backend: Backend) -> Block:
         return GraniteBlock(config, layer, backend)

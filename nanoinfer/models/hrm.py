@@ -16,12 +16,11 @@ from nanoinfer.batch import Batch
 from nanoinfer.cache.kv_cache import KVCache
 from nanoinfer.kernels.backend import Backend
 from nanoinfer.kernels.reference_masked import Mask
-from nanoinfer.models.checkpoint import Checkpoint
 from nanoinfer.models.hrm_checkpoint import KNOWN_SETTINGS, HrmConfig, read_hrm
 from nanoinfer.models.layers import Embedding, Linear, vector
 from nanoinfer.models.llama import MLP
 from nanoinfer.models.masked_attention import MaskedAttention
-from nanoinfer.models.model import Model, NamedTensors
+from nanoinfer.models.model import Model
 from nanoinfer.models.rope import rope_frequencies
 from nanoinfer.models.unscaled_norm import UnscaledNorm
 
@@ -62,10 +61,7 @@ class HrmText(Model):
 
     config: HrmConfig
     known_settings = KNOWN_SETTINGS
-
-    @classmethod
-    def read(cls, checkpoint: Checkpoint) -> tuple[HrmConfig, NamedTensors]:
-        return read_hrm(checkpoint)
+    read = staticmethod(read_hrm)
 
     def build(self, config: HrmConfig, backend: Backend) -> None:
         self.token_embedding = Embedding(config.vocab_size, config.n_embd, backend)

@@ -11,12 +11,10 @@ from torch import Tensor, nn
 from nanoinfer.batch import Batch
 from nanoinfer.cache.kv_cache import KVCache
 from nanoinfer.kernels.backend import Backend
-from nanoinfer.models.checkpoint import Checkpoint
 from nanoinfer.models.delta_net import GatedDeltaNet
 from nanoinfer.models.layers import Linear, RMSNorm
 from nanoinfer.models.llama import Block, Llama
 from nanoinfer.models.masked_attention import MaskedAttention
-from nanoinfer.models.model import NamedTensors
 from nanoinfer.models.qwen3_5_checkpoint import KNOWN_SETTINGS, Qwen35Config, read_qwen35
 
 
@@ -46,10 +44,7 @@ class GatedAttention(nn.Module):
 class Qwen35(Llama):
     config: Qwen35Config
     known_settings = KNOWN_SETTINGS
-
-    @classmethod
-    def read(cls, checkpoint: Checkpoint) -> tuple[Qwen35Config, NamedTensors]:
-        return read_qwen35(checkpoint)
+    read = staticmethod(read_qwen35)
 
     def new_block(self, config: Any, layer: int, backend: Backend) -> Block:
         if layer not in config.recurrent_layers:

@@ -1,8 +1,9 @@
 """Reading the checkpoints of Llama's more distant relatives, which have parts that it lacks."""
 
+import math
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 import torch
@@ -12,6 +13,7 @@ from nanoinfer.models.checkpoint import Checkpoint, StoredAs, full_name, sibling
 from nanoinfer.models.known_settings import refuse_other_tasks
 from nanoinfer.models.llama_config import LlamaConfig, check_supported, without_nulls
 from nanoinfer.models.model import NamedTensors
+from nanoinfer.models.rope import RopeConfig
 from nanoinfer.validation import real_number
 
 Config = TypeVar("Config", bound=LlamaConfig)
@@ -22,6 +24,20 @@ WEIGHT_NAME = re.compile(
     r"(?:model\.|language_model\.)*(?:layers\.(?P<layer>\d+)\.)?(?P<part>.+?)(?:\.(?P<kind>weight|bias))?"
 )
 ROPE_SETTINGS = "rope_theta", "rope_parameters", "rope_scaling", "partial_rotary_factor"
+
+
+@dataclass(frozen=True, kw_only=True)
+class ScoreScalingRope(RopeConfig):
+    """A RoPE that also multiplies the attention scores by `score_factor`, at no cost.
+
+    RoPE scales both queries and keys, and so scales the scores by the square.
+    """
+
+    score_factor: float
+
+    @property
+    def scale(self) -> float:
+        return super().scale * math.sqrt(self.score_factor)
 
 
 def text_settings(settings: Mapping[str, Any]) -> dict[str, Any]:

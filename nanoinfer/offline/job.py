@@ -13,7 +13,6 @@ from nanoinfer.loading.checkpoints.digest import model_digest
 from nanoinfer.loading.checkpoints.opening import open_checkpoint
 from nanoinfer.loading.config import LoadConfig
 from nanoinfer.offline.row_requests import RowRequest
-from nanoinfer.plugins.tracing.recorder import recorder_of
 from nanoinfer.sampling.params import SamplingParams
 
 
@@ -52,15 +51,14 @@ def job_settings(
     `loading` is the load_format, epoch, use_ema and tokenizer that the LLM was given.
     """
     config, defaults = engine.config, asdict(SamplingParams())
-    kv_cache_dtype = engine.runner.model.backend.kv_cache_dtype
-    ranks = parallel_size(engine.runner.model)
+    backend, ranks = engine.runner.model.backend, parallel_size(engine.runner.model)
     return {
         "model": model_digest(open_checkpoint(LoadConfig(model, **loading)).files),
         "use_ema": loading.get("use_ema") or None,  # one file may hold both sets of weights
-        "quantization": engine.runner.model.backend.quantization,
-        "kv_cache_dtype": None if kv_cache_dtype == "auto" else kv_cache_dtype,
+        "quantization": backend.quantization,
+        "kv_cache_dtype": None if backend.kv_cache_dtype == "auto" else backend.kv_cache_dtype,
         "tensor_parallel_size": None if ranks == 1 else ranks,
-        "dtype": recorder_of(engine).setup["dtype"],
+        "dtype": str(backend.dtype).removeprefix("torch."),
         "longest text": config.longest_text,
         # Defaults are left out, so that a setting added later does not look like a change.
         **{name: value for name, value in asdict(params).items() if value != defaults[name]},

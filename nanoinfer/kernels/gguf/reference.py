@@ -6,13 +6,13 @@ rounded to 8 bits, as in our own formats. A matrix that the file has as floats i
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from nanoinfer.kernels.gguf.layout import header_of, read_panel
 from nanoinfer.kernels.quantised.groups import GROUP, round_inputs
 from nanoinfer.kernels.quantised.reference import MOST_AS_FLOATS
 from nanoinfer.kernels.reference import Activation, Kernels
+from nanoinfer.kernels.reference_later import GATE_FUNCTIONS
 
 
 def has_blocks(weight: Tensor) -> bool:
@@ -68,5 +68,5 @@ class GgufKernels(Kernels):
         if bias is not None:
             y = y + bias
         if activation:
-            y = F.gelu(y, approximate="tanh" if activation == "gelu" else "none")
+            y = GATE_FUNCTIONS[activation](y)
         return y if residual is None else y + residual

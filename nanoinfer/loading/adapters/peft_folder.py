@@ -62,6 +62,12 @@ class Factors(NamedTuple):
     scale: float
 
 
+def adapter_config_file(folder: Path) -> Path:
+    if not (folder / ADAPTER_CONFIG).is_file():
+        raise ValueError(f"{folder} has no {ADAPTER_CONFIG}. Name the folder that PEFT saved.")
+    return folder / ADAPTER_CONFIG
+
+
 def adapter_file(folder: Path) -> Path:
     for name in ADAPTER_WEIGHTS:
         if (folder / name).is_file():
@@ -71,9 +77,7 @@ def adapter_file(folder: Path) -> Path:
 
 def read_adapter_config(folder: Path) -> dict[str, Any]:
     """Return the settings, if they describe a plain LoRA of a language model."""
-    path = folder / ADAPTER_CONFIG
-    if not path.is_file():
-        raise ValueError(f"{folder} has no {ADAPTER_CONFIG}. Name the folder that PEFT saved.")
+    path = adapter_config_file(folder)
     if path.stat().st_size > MOST_CONFIG_BYTES:
         raise ValueError(f"{path} has over {MOST_CONFIG_BYTES:,} bytes. Restore the file.")
     config = {name: value for name, value in read_json_object(path).items() if value is not None}

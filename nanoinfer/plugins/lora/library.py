@@ -9,8 +9,12 @@ from pathlib import Path
 from weakref import WeakValueDictionary
 
 from nanoinfer.loading.adapters.matching import LayerAdapter, read_adapter
-from nanoinfer.loading.adapters.peft_folder import ADVICE_TO_MERGE, adapter_file, read_factors
-from nanoinfer.loading.checkpoints.files import ADAPTER_CONFIG
+from nanoinfer.loading.adapters.peft_folder import (
+    ADVICE_TO_MERGE,
+    adapter_config_file,
+    adapter_file,
+    read_factors,
+)
 from nanoinfer.loading.hub import find_model
 from nanoinfer.models.checkpoint import Checkpoint
 from nanoinfer.models.model import Model
@@ -78,7 +82,5 @@ class Library:
 
 
 def version_of(folder: Path) -> object:
-    if not (folder / ADAPTER_CONFIG).is_file():
-        raise ValueError(f"{folder} has no {ADAPTER_CONFIG}. Name the folder that PEFT saved.")
-    files = (path.stat() for path in (folder / ADAPTER_CONFIG, adapter_file(folder)))
+    files = (path.stat() for path in (adapter_config_file(folder), adapter_file(folder)))
     return folder.resolve(), *((file.st_mtime_ns, file.st_ctime_ns, file.st_size) for file in files)
