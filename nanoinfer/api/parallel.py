@@ -22,7 +22,8 @@ def load_on_ranks(
 
 
 def load_split(loading: LoadConfig, parallel: ParallelConfig) -> tuple[Model, Tokenizer]:
-    from nanoinfer.parallel.driver import load_parallel  # one process does without all of that
+    """The import waits until here, since a model in one process needs none of the driver."""
+    from nanoinfer.parallel.driver import load_parallel
 
     return load_parallel(loading, parallel)
 

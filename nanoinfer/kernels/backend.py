@@ -16,5 +16,5 @@ class Backend:
     kernels: Kernels = field(default_factory=Kernels)
     dtype: torch.dtype = torch.float32
     device: torch.device = field(default_factory=lambda: torch.device("cpu"))
-    quantization: str | None = None  # of the matrices; `dtype` is then only the cache's
-    kv_cache_dtype: str = "auto"  # or "int8", in the place of `dtype`
+    quantization: str | None = None  # the matrices' format, if that is not `dtype`
+    kv_cache_dtype: str = "auto"  # the cache is in `dtype`, unless this is "int8"

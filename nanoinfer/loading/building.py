@@ -35,7 +35,7 @@ def build_from_floats(
     weights: LazyWeights = whole
     if checkpoint.adapter:
         weights = with_adapter(whole, family, checkpoint, backend)
-    elif cut and not issubclass(family, GPT):  # which stacks nothing, so that a cut is a view
+    elif cut and not issubclass(family, GPT):  # GPT-2 stacks nothing, so its cut is just a view
         weights = unread_weights(family, checkpoint, sizes.tie_word_embeddings)
     if cut:
         weights = cut(sizes, weights)

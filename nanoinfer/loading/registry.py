@@ -27,7 +27,7 @@ FAMILIES = {  # each is imported only when a checkpoint asks for it
     "idefics3": "nanoinfer.plugins.images.smolvlm:SmolVLM",
     "smolvlm": "nanoinfer.plugins.images.smolvlm:SmolVLM",
 }
-# A package may have supplied one of these before we did. Its users keep their class.
+# A package that has its own class for one of these is preferred, so that its users keep that class.
 REPLACEABLE_FAMILIES = {
     "smollm3": "nanoinfer.models.smollm3:SmolLM3",
     "granite": "nanoinfer.models.granite:Granite",

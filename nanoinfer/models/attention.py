@@ -1,7 +1,7 @@
-"""Attention over a paged cache: the only place where one token looks at another.
+"""Attention over a paged cache, which is how one token looks at another.
 
-Every family uses this one layer. A model makes the queries, keys and values. This layer says what
-it keeps in the cache, and is the only part of a model that writes to the cache or reads from it.
+A model makes the queries, keys and values. This layer says what it keeps in the cache, writes that,
+and reads it. Every family uses it, or its subclass in masked_attention.py.
 """
 
 from torch import Tensor, nn

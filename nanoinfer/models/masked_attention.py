@@ -56,7 +56,10 @@ class MaskedAttention(PagedAttention):
     def store(
         self, q: Tensor, k: Tensor, v: Tensor, cos_sin: Tensor | None, pools: Pools, batch: Batch
     ) -> Tensor:
-        """Write the rotated keys and the values, and return the rotated queries."""
+        """Write the rotated keys and the values, and return the rotated queries.
+
+        The plain layer's single kernel for that can neither write codes nor rotate part of a head.
+        """
         keys, values, scales = pools
         if scales is not None:
             self.kernels.write_int8_kv(self.rotated(k, cos_sin), v, pools, batch)

@@ -33,7 +33,7 @@ def weight_shapes(model: nn.Module) -> dict[str, tuple[int, ...]]:
 def load_weights(model: nn.Module, tensors: Iterable[tuple[str, Tensor | Prepared]]) -> None:
     """Copy named tensors into the model. Each of its weights must be among them."""
     if next(model.parameters()).is_meta:
-        return  # it has shapes but no memory: see fit.py
+        return  # it has shapes but no memory: see loading/fit.py
     missing = weight_shapes(model)
     for name, tensor in tensors:
         shape = missing.pop(name, None)

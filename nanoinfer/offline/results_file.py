@@ -20,7 +20,7 @@ from nanoinfer.files import read_json_object, writing
 
 FORMAT, VERSION = "nanoinfer-job", 1
 BATCH_ID_PREFIX = "batch_req_"
-GIVEN_FLAGS = "set of sampling flags"  # a job from before conversations were read has no such entry
+GIVEN_FLAGS = "set of sampling flags"  # the description of an older job may lack this entry
 START_OVER = "Choose another --output, or start over with --overwrite."
 
 

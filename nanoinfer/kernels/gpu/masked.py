@@ -8,6 +8,9 @@ the splits divide only what the program's rows can see:
 
 An 8-bit key has one scale, so that is applied to its score, and not to each of its numbers. In the
 same way, a value's scale is applied to its weight.
+
+A program finds its rows exactly as in attention.py. Those lines are repeated, so that the plain
+kernel can be read from top to bottom.
 """
 
 import triton

@@ -7,6 +7,9 @@ each adapted matrix is one column that numbers its rows, and see where the numbe
     q_proj  1 2 3 4     k_proj  0 0     v_proj  5 6     ->     attention.qkv  1 2 3 4 0 0 5 6
 
 A stacked layer then gets one pair of factors, whose rank is the sum of its parts' ranks.
+
+unread.py numbers rows too, but only for a family that does nothing to a matrix but move its rows.
+Here the family may be GPT-2, which transposes them, or a user's own, which may change them.
 """
 
 import logging

@@ -25,8 +25,8 @@ class StoredCache(PrefixCache):
         self.kv_cache, self.store = kv_cache, store
         self.fingerprint, self.totals = fingerprint, totals
 
-    def key(self, name: bytes) -> bytes:
-        return hashlib.sha256(self.fingerprint + name).digest()
+    def key(self, block_hash: bytes) -> bytes:
+        return hashlib.sha256(self.fingerprint + block_hash).digest()
 
     def match(self, token_ids: Sequence[int]) -> list[int]:
         """Load any missing blocks from the store, and then match as usual."""
@@ -34,14 +34,15 @@ class StoredCache(PrefixCache):
         self.totals["num_imported_tokens"] += count * self.block_size
         return super().match(token_ids)
 
-    def load(self, name: bytes) -> bytes | None:
-        return self.store.load(self.key(name))
+    def load(self, block_hash: bytes) -> bytes | None:
+        return self.store.load(self.key(block_hash))
 
     def commit(self, request_id: Hashable, token_ids: Sequence[int], start: int, end: int) -> None:
         """Save each block as it fills. Its bytes are copied now, since it may soon be reused."""
         super().commit(request_id, token_ids, start, end)
         filled = self.block_table[request_id][start // self.block_size : end // self.block_size]
         for block in reversed(filled):  # so a text's start counts as newer, and is evicted last
-            name = self.hash_of[block]
-            if self.block_of[name] == block and not self.store.is_down:  # skip a duplicate block
-                self.store.save(self.key(name), block_bytes(self.kv_cache, block))
+            block_hash = self.hash_of[block]
+            is_duplicate = self.block_of[block_hash] != block
+            if not (is_duplicate or self.store.is_down):
+                self.store.save(self.key(block_hash), block_bytes(self.kv_cache, block))
