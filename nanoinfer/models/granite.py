@@ -76,9 +76,8 @@ class Granite(Llama):
             config, weights = read_llama(checkpoint)
         score_factor = factors["attention_multiplier"] * math.sqrt(config.head_dim)
         rope = ScoreScalingRope(**vars(config.rope), score_factor=score_factor)
-        return GraniteConfig(
-            **vars(replace(config, rope=rope)), **factors, experts=experts
-        ), weights
+        config = replace(config, rope=rope)
+        return GraniteConfig(**vars(config), **factors, experts=experts), weights
 
     def new_block(self, config: Any, layer: int, backend: Backend) -> Block:
         return GraniteBlock(config, layer, backend)

@@ -1,10 +1,12 @@
 """Tools through LLM.chat. The model is random, so only the grammar can make its calls valid."""
 
 import json
+from unittest.mock import Mock
 
 import pytest
 
 from nanoinfer import LLM, SamplingParams, StructuredOutputsParams
+from nanoinfer.api import chat_setup
 from nanoinfer.api.chat_setup import template_tools
 from tests.tiny_tools import (
     MAY_THINK,
@@ -288,3 +290,14 @@ def test_with_no_tool_choice_what_cannot_be_enforced_comes_back_as_text(llm, cap
     params = saying(llm, "<think>")
     params.structured_outputs = StructuredOutputsParams(choice=["yes"])
     assert answer(llm, params).text == "yes"
+
+
+def test_conversations_share_a_grammar_unless_their_answer_schemas_differ(llm, monkeypatch):
+    tool_grammar = Mock(wraps=chat_setup.tool_grammar)
+    monkeypatch.setattr(chat_setup, "tool_grammar", tool_grammar)
+    no_call = {ord("1"): 100, ord("2"): 100}
+    shapes = [StructuredOutputsParams(json={"const": number}) for number in (1, 2, 1, 2)]
+    params = [SamplingParams(structured_outputs=shape, logit_bias=no_call) for shape in shapes]
+    outputs = llm.chat([HI] * 4, params, False, tools=TOOLS, tool_choice="auto")
+    assert [output.outputs[0].text for output in outputs] == ["1", "2", "1", "2"]
+    assert tool_grammar.call_count == 2
