@@ -18,7 +18,7 @@ from torch import Tensor
 
 from nanoinfer.models.checkpoint import Stored, damaged
 
-MOST_HEADER_BYTES = 16 * 2**20  # a tensor takes about 150 bytes of it
+MOST_HEADER_BYTES = 16 * 2**20  # a tensor takes about 130 bytes of it
 DTYPES = {
     **{"F64": torch.float64, "F32": torch.float32, "BF16": torch.bfloat16, "F16": torch.float16},
     **{"F8_E4M3": torch.float8_e4m3fn, "F8_E5M2": torch.float8_e5m2, "BOOL": torch.bool},

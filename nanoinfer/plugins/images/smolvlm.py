@@ -14,9 +14,7 @@ from torch import Tensor
 from nanoinfer.batch import Batch
 from nanoinfer.kernels.backend import Backend
 from nanoinfer.kernels.choosing import unquantised
-from nanoinfer.models.checkpoint import Checkpoint
 from nanoinfer.models.llama import Llama
-from nanoinfer.models.model import NamedTensors
 from nanoinfer.plugins.images.cache import ImageBatch, ImageCache
 from nanoinfer.plugins.images.smolvlm_checkpoint import read_smolvlm
 from nanoinfer.plugins.images.smolvlm_config import SmolVLMConfig
@@ -28,10 +26,7 @@ class SmolVLM(Llama):
 
     config: SmolVLMConfig
     known_settings = None  # its config is in sections, which smolvlm_config.py checks
-
-    @classmethod
-    def read(cls, checkpoint: Checkpoint) -> tuple[SmolVLMConfig, NamedTensors]:
-        return read_smolvlm(checkpoint)
+    read = staticmethod(read_smolvlm)
 
     def build(self, config: SmolVLMConfig, backend: Backend) -> None:  # type: ignore[override]
         super().build(config, backend)
