@@ -1,4 +1,4 @@
-"""Building a model from a checkpoint of floats. A quantised format has its own such function."""
+"""Building a model from a checkpoint of floats. One that is quantised already builds its own."""
 
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
@@ -18,6 +18,14 @@ Family = TypeVar("Family", bound=Model)
 Cut = Callable[[Any, LazyWeights], LazyWeights]  # from a config and its weights, to a rank's share
 
 
+class QuantisedCheckpoint(Checkpoint):
+    """A checkpoint whose matrices can be loaded with no second rounding: see gguf/ and saved/."""
+
+    def build(self, family: type[Family], config: LoadConfig, cut: Cut | None) -> Family:
+        """Do for this format what `build_from_floats` does."""
+        raise NotImplementedError
+
+
 def build_from_floats(
     family: type[Family], checkpoint: Checkpoint, config: LoadConfig, cut: Cut | None
 ) -> Family:
@@ -27,7 +35,7 @@ def build_from_floats(
     weights: LazyWeights = whole
     if checkpoint.adapter:
         weights = with_adapter(whole, family, checkpoint, backend)
-    elif cut and not issubclass(family, GPT):  # which stacks nothing, so that a cut is a view
+    elif cut and not issubclass(family, GPT):  # GPT-2 stacks nothing, so its cut is just a view
         weights = unread_weights(family, checkpoint, sizes.tie_word_embeddings)
     if cut:
         weights = cut(sizes, weights)

@@ -62,6 +62,12 @@ class Factors(NamedTuple):
     scale: float
 
 
+def adapter_config_file(folder: Path) -> Path:
+    if not (folder / ADAPTER_CONFIG).is_file():
+        raise ValueError(f"{folder} has no {ADAPTER_CONFIG}. Name the folder that PEFT saved.")
+    return folder / ADAPTER_CONFIG
+
+
 def adapter_file(folder: Path) -> Path:
     for name in ADAPTER_WEIGHTS:
         if (folder / name).is_file():
@@ -71,9 +77,7 @@ def adapter_file(folder: Path) -> Path:
 
 def read_adapter_config(folder: Path) -> dict[str, Any]:
     """Return the settings, if they describe a plain LoRA of a language model."""
-    path = folder / ADAPTER_CONFIG
-    if not path.is_file():
-        raise ValueError(f"{folder} has no {ADAPTER_CONFIG}. Name the folder that PEFT saved.")
+    path = adapter_config_file(folder)
     if path.stat().st_size > MOST_CONFIG_BYTES:
         raise ValueError(f"{path} has over {MOST_CONFIG_BYTES:,} bytes. Restore the file.")
     config = {name: value for name, value in read_json_object(path).items() if value is not None}
@@ -134,14 +138,9 @@ def tensors_in(path: Path) -> dict[str, Stored]:
 
 
 def safetensors_in(path: Path) -> dict[str, Stored]:
-    """Parsing a header takes many times its size, and the library aborts if memory runs out."""
     try:
-        with path.open("rb") as file:
-            header_bytes = int.from_bytes(file.read(8), "little")
-        if header_bytes > MOST_HEADER_BYTES:
-            raise damaged(path, f"its header claims over {MOST_HEADER_BYTES:,} bytes")
-        return list_safetensors(path)
-    except (OSError, MemoryError, RuntimeError) as error:  # it may be too large to be mapped
+        return list_safetensors(path, MOST_HEADER_BYTES)
+    except (MemoryError, RuntimeError) as error:  # it may be too large to be mapped
         raise damaged(path, error) from error
 
 
