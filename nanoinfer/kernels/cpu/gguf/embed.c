@@ -15,7 +15,7 @@ static void embed_row(const void *job, int64_t row, int64_t thread) {
     for (int64_t g = 0, per_block = groups_in_block(panel.type); g < e->width / GROUP; g++) {
         const char *blocks = (const char *)header + panel.start + g / per_block * bytes_of_blocks(panel.type);
         Group group;
-        unpack(&group, blocks, g % per_block, id % BLOCK_COLUMNS / LANES, panel.type);
+        unpack(&group, open_block(blocks, id % BLOCK_COLUMNS / LANES, panel.type), g % per_block, panel.type);
         for (int i = 0; i < GROUP; i++) {
             int half = panel.type == Q6_K && i >= GROUP / 2, byte = group.codes[i / 4][lane] >> 8 * (i % 4) & 255;
             float y = group.scale[half][lane] * (LIFT_8 ? byte : (int8_t)byte) - group.min[half][lane];
