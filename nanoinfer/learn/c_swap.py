@@ -29,9 +29,11 @@ def c_answer(exercise: CFile, path: Path) -> Iterator[list[Use]]:
     (target,) = targets_of(exercise)
     use, load_library = Use(target), build.load_library
 
-    def stand_in(sources: Sequence[Path] = build.KERNELS) -> ctypes.CDLL:
+    def stand_in(
+        sources: Sequence[Path] = build.KERNELS, extras: build.Extras = ((),)
+    ) -> ctypes.CDLL:
         chosen = [copy if source.resolve() == target.path else source for source in sources]
-        library = load_library(chosen)
+        library = load_library(chosen, extras)
         if copy in chosen:  # only other C calls it, which we cannot see
             use.calls += 1
         return library

@@ -15,6 +15,7 @@ class Exercise:
     hints: tuple[str, str]  # a nudge, and a stronger one
     engine: Literal["simple", "batched"] = "simple"  # "batched" if only LLM reaches the targets
     kernels: Literal["auto", "reference"] = "auto"  # "reference" if the C kernels go round them
+    shortcut: str | None = None  # an override that goes round them, to be left out of the engine
     seconds: float = 5  # of CPU time, for all the tests together
 
 

@@ -17,7 +17,8 @@ from nanoinfer.learn.exercise import CFile, CudaFile, Exercise, Hunt, TritonFunc
 from nanoinfer.learn.folder import answer_path, exercises_folder, is_attempted, read_answer
 from nanoinfer.learn.handouts import targets_in, targets_of, untouched
 from nanoinfer.learn.progress import has_passed
-from nanoinfer.learn.swap import Use, python_answer
+from nanoinfer.learn.swap import Use, python_answer, without_override
+from nanoinfer.learn.targets import Target
 
 
 @dataclass
@@ -76,6 +77,8 @@ def all_answers(folder: Path) -> Iterator[MyCode]:
                 problem = f"it does not load ({type(error).__name__}). Check it to see why."
                 mine._left_out.append(f"Left out {exercise.name}: {problem}")
                 continue
+            if exercise.shortcut:
+                undo.enter_context(without_override(Target(exercise.shortcut)))
             taken.update(exercise.targets)
             mine._uses += uses
             if not has_passed(exercise, folder):

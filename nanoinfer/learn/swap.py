@@ -16,6 +16,7 @@ from importlib import import_module
 from pathlib import Path
 from types import ModuleType
 from typing import Any
+from unittest.mock import patch
 
 from nanoinfer.learn.folder import read_answer, shown
 from nanoinfer.learn.targets import Target, definitions_in
@@ -105,6 +106,14 @@ def standing_in(use: Use) -> Iterator[Callable[..., Any]]:
     finally:
         setattr(owner, target.name, original)
         use.last_arguments, use.last_keywords = (), {}  # which may hold a whole model
+
+
+@contextmanager
+def without_override(method: Target) -> Iterator[None]:
+    """Make a class use the method that it inherits, in place of its own, until the block ends."""
+    owner = getattr(import_module(method.module), method.owner)
+    with patch.object(owner, method.name, getattr(super(owner, owner), method.name)):
+        yield
 
 
 @contextmanager

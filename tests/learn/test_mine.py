@@ -9,10 +9,13 @@ import pytest
 from nanoinfer import InferenceEngine, batch, learn
 from nanoinfer.cache.block_allocator import BlockAllocator, OutOfBlocksError
 from nanoinfer.kernels import reference
+from nanoinfer.kernels.choosing import cpu_kernels
+from nanoinfer.kernels.cpu.quantised.calls import QuantisedCpuKernels
 from nanoinfer.learn import catalog
 from nanoinfer.learn.catalog import all_chapters, find
 from nanoinfer.learn.exercise import Chapter, Hunt
 from nanoinfer.learn.handouts import targets_of
+from nanoinfer.learn.mine import answer
 from nanoinfer.learn.swap import python_answer
 from nanoinfer.learn.targets import Target
 from nanoinfer.models import attention
@@ -38,6 +41,27 @@ def test_with_chapters_1_to_5_solved_every_answer_runs_and_the_text_is_the_same(
     assert all(
         f"{target} (" in " ".join(said.err.split()) for e in exercises for target in targets_of(e)
     )
+
+
+@pytest.mark.parametrize("quantization", ["int8", "int4"])
+def test_the_learners_quantise_makes_the_8_bit_weights_of_the_c_kernels(
+    folder, tiny_model, c_kernels, quantization, capsys
+):
+    def generate():
+        settings = {"model": tiny_model, "kernels": c_kernels, "quantization": quantization}
+        return InferenceEngine(8, 4, 6, seed=0, **settings).generate("Hello")
+
+    in_c = QuantisedCpuKernels.fill_weight
+    write(folder, "quantise")
+    with learn.my_code():
+        text = generate()
+    assert "Your code ran: quantise" in capsys.readouterr().err
+    assert QuantisedCpuKernels.fill_weight is in_c and text == generate()
+
+
+def test_the_quantised_kernels_load_while_a_c_answer_is_in(folder, c_kernels):
+    with answer(find("tile"), write(folder, "tile")):
+        assert cpu_kernels(bits=8).bits == 8
 
 
 def test_a_function_is_swapped_under_every_name_and_restored_after_an_error(folder):

@@ -11,6 +11,7 @@ from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
 from nanoinfer import LLM, LoRARequest, SamplingParams
+from nanoinfer.kernels.cpu.quantised.calls import QuantisedCpuKernels
 from nanoinfer.kernels.quantised import reference
 from nanoinfer.loading.config import LoadConfig
 from nanoinfer.loading.load import load_model
@@ -40,6 +41,7 @@ def test_it_gives_the_same_bits_on_other_kernels_with_no_rounding(
     expected = whole_logits(source, quantization=quantization, kernels=kernels)
     folder = saved(source, tmp_path / "new" / "saved", quantization, kernels=other)
     monkeypatch.delattr(reference, "write_matrix")
+    monkeypatch.delattr(QuantisedCpuKernels, "fill_weight")
     assert torch.equal(whole_logits(folder, kernels=kernels), expected)
 
 

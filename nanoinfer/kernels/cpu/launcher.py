@@ -40,6 +40,8 @@ ARGUMENTS = {
     "experts": "PPPPPP PPPPPP Tqqqq qqqq",
     "quantised_experts": "PPPPPP PPPPPP Tqqqq qqqq",
     "packed_bf16_experts": "PPPPPP PPPPPP Tqqqq qqqq",
+    "quantised_columns": "Pqqqqq PP PPP qq",
+    "quantised_codes": "Pqqqqq Pq",
     "quantised_embed": "PPP Tq Pq",
     "quantised_linear": "PPPP Tqqq Pq PP",
     "gguf_experts": "PPPPPP PPPPPP Tqqqq qqqq",

@@ -9,6 +9,7 @@ So groups are small: an outlier then costs only its 31 neighbours their precisio
 """
 
 import math
+from functools import reduce
 
 import torch
 import torch.nn.functional as F
@@ -47,13 +48,20 @@ def quantise_to_4_bits(groups: Tensor) -> tuple[Tensor, Tensor]:
     best_fit, best_end, best_scales = (torch.zeros_like(high) for _ in range(3))
     for end in -7, -7.75, -8.5:
         codes = (fractions * end).round_().clamp_(-8, 7)
-        overlap = (codes * groups).sum(dim=-1, keepdim=True)
+        overlap = add_group(codes * groups)
         scales = overlap / codes.square_().sum(dim=-1, keepdim=True).clamp(min=1)  # least squares
         fit = overlap * scales  # how much of the group's sum of squares these codes account for
         worse = fit < best_fit
         best_fit, best_end = best_fit.where(worse, fit), best_end.where(worse, end)
         best_scales = best_scales.where(worse, scales)
     return (fractions * best_end).round_().clamp_(-8, 7), best_scales
+
+
+def add_group(x: Tensor) -> Tensor:
+    """x.sum(dim=-1, keepdim=True), in an order that is the same on every processor, and in C."""
+    runs = x.split(math.gcd(8, x.shape[-1]), dim=-1)
+    parts = reduce(torch.add, runs).split(1, dim=-1)
+    return reduce(torch.add, parts) + 0.0  # which turns -0.0 into 0.0
 
 
 def round_inputs(x: Tensor) -> Tensor:

@@ -53,6 +53,11 @@ class Layout(NamedTuple):
         return 2 * 4 * GROUP * count_groups(self.inputs)
 
     @property
+    def slab_rows(self) -> int:
+        """The rows in a slab. It does not depend on the panel, whose width divides GROUP."""
+        return math.ceil(SLAB / self.inputs / GROUP) * GROUP
+
+    @property
     def shape(self) -> tuple[int, int]:
         """The tensor's shape. Its rows mean nothing, but there are as many as there are inputs."""
         return self.inputs, math.ceil((self.header + math.prod(self.blocks)) / self.inputs)
@@ -86,12 +91,14 @@ def parts_of(weight: Tensor, layout: Layout) -> tuple[Tensor, Tensor, Tensor]:
 
 
 def write_matrix(weight: Tensor, layout: Layout, values: Tensor) -> None:
-    """Quantise `values`, [outputs, inputs], a slab at a time: it is never copied whole."""
-    header, stored_codes, stored_scales = parts_of(weight, layout)
-    panels = math.ceil(SLAB / layout.inputs / GROUP) * GROUP // layout.panel  # in a slab
-    slabs = values.split(panels * layout.panel)
+    """Quantise `values`, [outputs, inputs], a slab at a time: it is never copied whole.
+
+    This is the definition. cpu/quantised/columns.c and codes.c write the same bytes, sooner.
+    """
+    _, stored_codes, stored_scales = parts_of(weight, layout)
+    slabs, panels = values.split(layout.slab_rows), layout.slab_rows // layout.panel
     mean, spread = mean_and_spread(slabs)
-    header.copy_(into_groups(torch.stack([mean, spread])).flatten(1))
+    write_header(weight, layout, mean, spread)
 
     for i, slab in enumerate(slabs):
         rows = F.pad(standardise(slab, mean, spread), (0, 0, 0, -len(slab) % layout.panel))
@@ -100,6 +107,11 @@ def write_matrix(weight: Tensor, layout: Layout, values: Tensor) -> None:
         place = slice(i * panels, (i + 1) * panels)
         stored_codes[place] = pack(codes, layout.bits).view(-1, *stored_codes.shape[1:])
         stored_scales[place] = scales.view(-1, *stored_scales.shape[1:])
+
+
+def write_header(weight: Tensor, layout: Layout, mean: Tensor, spread: Tensor) -> None:
+    header = weight.view(-1)[: layout.header].view(torch.float32)
+    header.copy_(into_groups(torch.stack([mean, spread])).flatten())
 
 
 def read_rows(weight: Tensor, layout: Layout, rows: Tensor) -> tuple[Tensor, Tensor, Tensor]:

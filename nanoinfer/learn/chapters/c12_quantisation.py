@@ -10,6 +10,7 @@ QUANTISE = Exercise(
     task="Turn each group of floats into whole numbers and one scale.",
     targets=("kernels/quantised/groups.py::quantise",),
     tests=(f"{GROUPS}::test_quantise_*",),
+    shortcut="kernels/cpu/quantised/calls.py::QuantisedCpuKernels.fill_weight",
     hints=(
         "First find each group's scale: the size of the step that takes its largest absolute value "
         "to largest_code. A code is then a number counted in such steps.",

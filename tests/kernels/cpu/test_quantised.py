@@ -13,6 +13,7 @@ from nanoinfer.kernels.cpu.quantised.calls import (
     dot_product_flags,
     load_quantised_library,
 )
+from nanoinfer.kernels.quantised import layout
 from nanoinfer.kernels.quantised.reference import QuantisedKernels
 from tests.kernels.cpu.builds import require_compiler
 from tests.kernels.cpu.compare import assert_close, assert_same_bits
@@ -115,6 +116,70 @@ def test_embed_gives_the_references_bits(cpu):
         )
 
 
+def by_the_definition(kernels, values):
+    weight = kernels.empty_weight(*values.shape, values.dtype, values.device).fill_(127)
+    layout.write_matrix(weight, kernels.layout(weight, len(values)), values.detach())
+    return weight
+
+
+def assert_has_the_definitions_bytes(cpu, values):
+    assert torch.equal(packed(cpu, values), by_the_definition(cpu, values)), values.shape
+
+
+def test_quantising_gives_the_definitions_bytes_at_awkward_sizes(cpu, dtype):
+    for outputs, inputs in (1, 1), (1, 40), (300, 1), (7, 31), (16, 32), (33, 33), (75, 261):
+        values = layer(1, inputs, outputs)[1].to(dtype)
+        assert_has_the_definitions_bytes(cpu, values)
+        assert_has_the_definitions_bytes(cpu, values.T.contiguous().T)
+
+
+def test_quantising_many_slabs_gives_the_definitions_bytes_on_any_threads(
+    cpu, set_threads, monkeypatch
+):
+    monkeypatch.setattr(layout, "SLAB", 96 * 515)  # 11 slabs, and the last has 43 rows
+    values = layer(1, 515, 1003)[1] * torch.rand(1003, 1)
+    expected = by_the_definition(cpu, values)
+    for threads in 1, 2, 5:
+        set_threads(threads)
+        assert torch.equal(packed(cpu, values), expected)
+
+
+def test_quantising_reads_any_view_and_any_float(cpu):
+    stack = torch.randn(3, 50, 90)
+    views = [stack[2], stack[:, 1], stack[1, 3:, 5:70], stack.mT[2, 5:70, 3:], stack[0, ::2, ::3]]
+    views += [stack[0, :1].expand(20, -1), stack[0].double(), stack[0].clone().requires_grad_()]
+    for values in views:
+        assert_has_the_definitions_bytes(cpu, values)
+
+
+def test_quantising_zeros_ties_and_extremes_gives_the_definitions_bytes(cpu):
+    values, ties = torch.randn(40, 100), torch.randint(-8, 9, (20, 100)).float()
+    values[3], values[:, 32:64], values[:, 70] = 0, 0, 5
+    for each in values, 0 * values, 1e-20 * values, 1e-40 * values, 1e17 * values:
+        assert_has_the_definitions_bytes(cpu, each)
+    assert_has_the_definitions_bytes(cpu, torch.cat([ties, -ties, 0 * ties]))
+
+
+@pytest.mark.parametrize("bad", [torch.nan, torch.inf, -1e30])
+def test_a_bad_weight_makes_the_whole_matrix_nan_as_in_the_definition(cpu, bad):
+    """Which NaN it is, and which code stands beside it, is up to the processor."""
+    values = torch.randn(35, 40)
+    values[20, 39] = bad
+    for weight in packed(cpu, values), by_the_definition(cpu, values):
+        parts = layout.read_rows(weight, cpu.layout(weight, 35), torch.arange(35))
+        assert all(part.isnan().all() for part in parts)
+
+
+def test_quantising_copies_no_matrix_even_if_it_is_transposed(c_kernels, set_threads):
+    cpu = QuantisedCpuKernels(load_quantised_library(), 4)
+    set_threads(1)
+    for values in torch.randn(512, 1024).bfloat16(), torch.randn(512, 1024).T:
+        with torch.profiler.profile(profile_memory=True) as profile:
+            packed(cpu, values)
+        largest = max(event.self_cpu_memory_usage for event in profile.events())
+        assert 0 < largest <= values.nbytes / 3
+
+
 def test_what_would_send_c_out_of_bounds_is_refused(c_kernels):
     cpu = QuantisedCpuKernels(load_quantised_library(), 8)
     x, values, bias, _ = layer(2, 40, 35)
@@ -126,6 +191,9 @@ def test_what_would_send_c_out_of_bounds_is_refused(c_kernels):
         lambda: cpu.linear(x[:, :32].contiguous(), weight, 35),
         lambda: cpu.linear(x, weight, 35, bias[:34]),
         lambda: cpu.linear(x, weight, 35, activation="relu"),
+        lambda: cpu.fill_weight(weight, torch.randn(350, 40)),
+        lambda: cpu.fill_weight(weight, values[:, :39]),
+        lambda: cpu.fill_weight(weight.T.contiguous().T, values),
         lambda: cpu.embed(torch.tensor([35]), weight, 35),
     ):
         with pytest.raises(ValueError):

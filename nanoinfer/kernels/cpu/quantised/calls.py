@@ -4,6 +4,7 @@ They are built into one library with all the others, so that there is still one 
 """
 
 import ctypes
+import math
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -12,14 +13,15 @@ from torch import Tensor
 
 from nanoinfer.kernels.cpu.build import KERNELS, Extras, cpu_features, load_library
 from nanoinfer.kernels.cpu.calls import CpuKernels, linear_arguments
-from nanoinfer.kernels.cpu.checks import address
+from nanoinfer.kernels.cpu.checks import DTYPE_CODES, address
 from nanoinfer.kernels.cpu.memory import empty, empty_in_huge_pages
-from nanoinfer.kernels.quantised.layout import DTYPE_OF, Layout, layout_of
+from nanoinfer.kernels.quantised.layout import DTYPE_OF, Layout, layout_of, write_header
 from nanoinfer.kernels.quantised.reference import QuantisedKernels
 from nanoinfer.kernels.reference import Activation
 
 SOURCES = tuple(sorted(Path(__file__).parent.glob("*.c")))
 INPUT_GROUP_WORDS = 10  # the size of an InputGroup, in inputs.h, in 4-byte words
+BAND, STRIP = 16, 128  # the rows, or the columns, that one task adds up, as in columns.c
 
 
 def load_quantised_library() -> ctypes.CDLL:
@@ -40,7 +42,7 @@ def dot_product_flags(vectors: str, features: Mapping[str, object]) -> Extras:
 
 
 class QuantisedCpuKernels(QuantisedKernels, CpuKernels):
-    """Weights are quantised by the reference's code, into panels as wide as C asks for."""
+    """Weights have the reference's codes and scales, in panels as wide as C asks for."""
 
     experts_kernel = "quantised_experts"
 
@@ -50,6 +52,35 @@ class QuantisedCpuKernels(QuantisedKernels, CpuKernels):
 
     def _empty_matrix(self, layout: Layout, device: torch.device) -> Tensor:
         return empty_in_huge_pages(*layout.shape, dtype=DTYPE_OF[layout.bits])
+
+    def fill_weight(self, weight: Tensor, values: Tensor) -> None:
+        """Write the bytes that `write_matrix` would. That still takes whatever C cannot read."""
+        if not (values.is_cpu and values.dtype in DTYPE_CODES and values.numel()):
+            return super().fill_weight(weight, values)
+        layout = self.layout(weight, len(values))
+        matrix = address("weight", weight, layout.shape, weight.dtype)
+        if 1 not in values.stride():  # C reads along the rows, or else down the columns
+            values = values.clone(memory_format=torch.contiguous_format)
+        shape, strides = (layout.outputs, layout.inputs), values.stride()
+        start = address("values", values, shape, values.dtype, strides)
+        source = start, *shape, *strides, DTYPE_CODES[values.dtype]  # the fields of source.h
+
+        write_header(weight, layout, *self._mean_and_spread(source, layout))
+        self.launch("quantised_codes", *source, matrix, layout.bits)
+
+    def _mean_and_spread(self, source: tuple[int, ...], layout: Layout) -> tuple[Tensor, Tensor]:
+        outputs, inputs, slab_rows = layout.outputs, layout.inputs, layout.slab_rows
+        mean, variance = empty(inputs), empty(inputs)
+        shares, slab_sums = empty(outputs), empty(math.ceil(outputs / slab_rows), inputs)
+        room = max(outputs, BAND * inputs, min(slab_rows, outputs) * min(STRIP, inputs))
+        scratch = empty(torch.get_num_threads(), room)
+        self.launch(
+            "quantised_columns",
+            *source,
+            *(tensor.data_ptr() for tensor in (mean, variance, shares, slab_sums, scratch)),
+            *(room, slab_rows),
+        )
+        return mean, variance.sqrt()  # here, since torch's root and C's can differ in the last bit
 
     def _matrix(self, stack: Tensor, outputs: int, inputs: int) -> tuple[tuple[int, ...], int]:
         if stack.dtype != DTYPE_OF[self.bits]:
