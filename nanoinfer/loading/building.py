@@ -9,6 +9,7 @@ from nanoinfer.kernels.backend import Backend
 from nanoinfer.loading.adapters.matching import merged, read_adapter
 from nanoinfer.loading.config import LoadConfig
 from nanoinfer.loading.fit import check_fit
+from nanoinfer.loading.progress import with_progress
 from nanoinfer.loading.unread import LazyWeights, Unread, unread_weights
 from nanoinfer.models.checkpoint import Checkpoint
 from nanoinfer.models.gpt2 import GPT
@@ -31,7 +32,10 @@ def build_from_floats(
         weights = unread_weights(family, checkpoint, sizes.tie_word_embeddings)
     if cut:
         weights = cut(sizes, weights)
-    return family(sizes, backend=backend, weights=None if checkpoint.is_dummy else read(weights))
+    if checkpoint.is_dummy:
+        return family(sizes, backend=backend, weights=None)
+    with with_progress(read(weights), family, sizes, config) as tensors:
+        return family(sizes, backend=backend, weights=tensors)
 
 
 def with_adapter(

@@ -31,6 +31,7 @@ class LoadConfig:
     tokenizer: str | os.PathLike[str] | None = None
     head_is_optional: bool = False  # for a caller that can embed: see checkpoints/missing_head.py
     hf_overrides: Mapping[str, Any] | None = None
+    show_progress: bool = True  # of a split model's ranks, only the first does
 
     def __post_init__(self) -> None:
         check_options(self.kernels, self.dtype, self.device, self.quantization)

@@ -185,7 +185,7 @@ def as_json(config: LoadConfig) -> dict[str, Any]:
     """A rank on Ray does not start in our working folder."""
     names = {name: getattr(config, name) for name in ("model", "tokenizer")}
     paths = {option: full_path(name) for option, name in names.items() if name}
-    return asdict(config) | paths | {"dtype": str(config.dtype)}
+    return asdict(config) | paths | {"dtype": str(config.dtype), "show_progress": False}
 
 
 def full_path(name: str | os.PathLike[str]) -> str:

@@ -9,6 +9,7 @@ from nanoinfer.loading.config import LoadConfig
 from nanoinfer.loading.fit import check_fit, outline_of
 from nanoinfer.loading.gguf.blocks import has_blocks, with_blocks
 from nanoinfer.loading.gguf.opening import GgufCheckpoint, blaming
+from nanoinfer.loading.progress import with_progress
 from nanoinfer.loading.unread import unread_weights
 from nanoinfer.models.checkpoint import Checkpoint
 
@@ -43,4 +44,5 @@ def build_from_gguf(
         prepared = with_blocks(own, outline_of(family, sizes), checkpoint, backend)
     if backend.quantization not in (None, "gguf"):
         check_fit(family, sizes, backend)
-    return family(sizes, backend=backend, weights=read(prepared))
+    with with_progress(read(prepared), family, sizes, config) as tensors:
+        return family(sizes, backend=backend, weights=tensors)
