@@ -13,6 +13,7 @@ from nanoinfer.loading.config import LoadConfig
 from nanoinfer.loading.fit import check_fit, outline_of
 from nanoinfer.loading.gguf.blocks import Views, has_blocks, with_blocks
 from nanoinfer.loading.gguf.file import blaming
+from nanoinfer.loading.progress import with_progress
 from nanoinfer.loading.unread import LazyWeights, unread_weights
 from nanoinfer.models.weights import weight_shapes
 
@@ -48,7 +49,8 @@ class GgufCheckpoint(QuantisedCheckpoint):
             own = weights if is_rounded_again else with_blocks(weights, outline, views, backend)
         if is_rounded_again:
             check_fit(family, sizes, backend)
-        return family(sizes, backend=backend, weights=read(own))
+        with with_progress(read(own), family, sizes, config) as tensors:
+            return family(sizes, backend=backend, weights=tensors)
 
 
 def has_gguf_kernels(config: LoadConfig) -> bool:
