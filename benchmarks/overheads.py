@@ -1,8 +1,8 @@
-"""What the race leaves out: the engine's own costs in time and in memory, on GPT-2.
+"""What the race leaves out: the engine's own costs in time and in memory.
 
-    python benchmarks/overheads.py [--rounds 3] [--only scaling step prefix memory]
+    python benchmarks/overheads.py [--rounds 3] [--only scaling step python prefix memory]
 
-The figures are medians over the rounds, and in float32 unless they say otherwise.
+The figures are medians over the rounds, and of GPT-2 in float32 unless they say otherwise.
 """
 
 import argparse
@@ -11,8 +11,10 @@ import subprocess
 import sys
 import time
 from dataclasses import replace
+from functools import cache
 from statistics import median
 from typing import Any
+from unittest.mock import patch
 
 import psutil
 
@@ -20,6 +22,7 @@ from nanoinfer import LLM, InferenceEngine, SamplingParams, Trace
 from nanoinfer.bench.machine import describe_machine
 
 PARAMS = SamplingParams(top_k=50, ignore_eos=True)
+BATCHES_AND_CONTEXTS = [(1, 16), (8, 16), (32, 16), (1, 4096)]
 Figures = dict[str, float]
 
 
@@ -55,6 +58,42 @@ def step(llm: LLM, generator: random.Random) -> Figures:
     llm.reset_prefix_cache()
     figures["tokenizing, as % of the prefill"] = 100 * tokenizing / seconds_for(llm, [ids], [1])
     return figures
+
+
+def python(_: LLM, generator: random.Random) -> Figures:
+    """Microseconds of a greedy decode step outside the C calls, on SmolLM2-135M in int8"""
+    llm, steps, figures = smollm2(), 64, {}
+    for size, context in BATCHES_AND_CONTEXTS:
+        prompts = [generator.choices(range(40_000), k=context) for _ in range(size)]
+        times = nanoseconds_outside_c(llm, prompts, steps)[-steps // 2 :]  # none has a prefill
+        figures[f"batch {size}, context {context}"] = median(times) / 1000
+    return figures
+
+
+@cache
+def smollm2() -> LLM:
+    return LLM("HuggingFaceTB/SmolLM2-135M-Instruct", quantization="int8", kernels="cpu")
+
+
+def nanoseconds_outside_c(llm: LLM, prompts: list[list[int]], length: int) -> list[int]:
+    """Return the CPU time that this thread spends in each step, less that in its launches."""
+    library, loop = llm.engine.runner.model.backend.kernels.launcher.library, llm._engine_loop
+    launch, step, launches, times = library.launch, loop.step, [], []
+
+    def timed_launch(*arguments: object) -> None:
+        start = time.thread_time_ns()
+        launch(*arguments)
+        launches.append(time.thread_time_ns() - start)
+
+    def timed_step() -> None:
+        launches.clear()
+        start = time.thread_time_ns()
+        step()
+        times.append(time.thread_time_ns() - start - sum(launches))
+
+    with patch.object(loop, "step", timed_step), patch.object(library, "launch", timed_launch):
+        seconds_for(llm, prompts, [length] * len(prompts), temperature=0)
+    return times
 
 
 def prefix(llm: LLM, generator: random.Random) -> Figures:
@@ -100,7 +139,7 @@ def peak_memory(code: str) -> int:
 
 
 # Scaling is first, while there is nothing in memory that a small growth could hide in.
-MEASURES = [scaling, step, prefix, *([memory] if sys.platform == "linux" else [])]
+MEASURES = [scaling, step, python, prefix, *([memory] if sys.platform == "linux" else [])]
 
 
 def main() -> None:

@@ -26,6 +26,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+CPU = torch.device("cpu")
+
 
 class Chunk(NamedTuple):
     """One request's share of a forward pass."""
@@ -98,7 +100,7 @@ def build_batch(
     longest = max(len(chunk.block_table) for chunk in chunks)
     tables = [[*chunk.block_table] + [0] * (longest - len(chunk.block_table)) for chunk in chunks]
     fields = token_ids, positions, slot_mapping, tables, query_start_loc, seq_lens, logit_rows
-    return Batch(*(int_tensor(field, device) for field in fields))
+    return Batch(*[int_tensor(field, device) for field in fields])
 
 
 def int_tensor(
@@ -111,6 +113,8 @@ def int_tensor(
 def to_device(array: NDArray[Any], device: torch.device | str) -> Tensor:
     """A plain copy to a GPU waits for all that is queued there. One from pinned memory queues."""
     tensor = torch.from_numpy(array)
+    if device == CPU:
+        return tensor
     if str(device).startswith("cuda"):
         return tensor.pin_memory().to(device, non_blocking=True)
     return tensor.to(device)

@@ -12,8 +12,11 @@ with every group that has not been abandoned.
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable
+from contextlib import nullcontext
 from functools import partial
 from typing import TypeVar
+
+import torch
 
 from nanoinfer.api.inputs import CheckedRequest
 from nanoinfer.engine.engine import Engine
@@ -53,10 +56,12 @@ class EngineLoop:
 
     def wait_for(self, inbox: Inbox) -> Group:
         """Step the engine until there is a group in `inbox`, and take it out."""
-        while not inbox:
-            with self.lock:
-                if not inbox:  # another thread may have run our last step meanwhile
-                    self.step()
+        # The steps need not each enter the mode, then. But an observer must not find itself in it.
+        with nullcontext() if self.engine.recorder else torch.inference_mode():
+            while not inbox:
+                with self.lock:
+                    if not inbox:  # another thread may have run our last step meanwhile
+                        self.step()
         return inbox.popleft()
 
     def step(self) -> None:

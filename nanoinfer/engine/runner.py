@@ -4,7 +4,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from nanoinfer.batch import Batch, Chunk, build_batch
@@ -13,7 +12,7 @@ from nanoinfer.cache.kv_cache import KVCache
 from nanoinfer.engine.prompt_logprobs import score_in_pieces, score_prompts
 from nanoinfer.engine.request import Request
 from nanoinfer.engine.scheduler import Plan
-from nanoinfer.models.model import Model
+from nanoinfer.models.model import Model, for_inference
 from nanoinfer.sampling.result import Sample
 from nanoinfer.sampling.sampler import Sampler
 from nanoinfer.text.tokenizer import Tokenizer
@@ -59,7 +58,7 @@ class Runner:
         logits = self.model.run(self.prepare(plan, chunks), self.kv_cache)
         return logits[:, : self.vocab_size]  # a head may be padded
 
-    @torch.inference_mode()
+    @for_inference
     def run(self, plan: Plan, allocator: BlockAllocator) -> Tensor:
         """The engine's call: `forward`, unless the step needs the hidden states as well."""
         work = plan.num_tokens.items()
@@ -87,7 +86,7 @@ class Runner:
     def batch_of(self, chunks: Sequence[Chunk]) -> Batch:
         return build_batch(chunks, self.kv_cache.block_size, self.model.backend.device)
 
-    @torch.inference_mode()
+    @for_inference
     def sample(self, plan: Plan, logits: Tensor) -> InFlightBatch:
         """Sample a token for each request that is now fully computed, and for each of its forks."""
         rows: dict[Request, int] = {}

@@ -35,9 +35,13 @@ class CpuGraph:
             self.launcher.recording = None
         self.program = Program(self.launcher.library, self.recording.calls)
 
-    def replay(self) -> Tensor:
+    def check(self) -> None:
+        """Raise if an index in the graph's inputs would lead C out of bounds."""
         for check in self.recording.checks:
             check()
+
+    def replay(self) -> Tensor:
+        self.check()
         self.launcher.run("replay", self.program.calls, self.threads)
         return self.output
 

@@ -61,15 +61,27 @@ class Replay:
         in_a_graph = self.enabled and device.type == "cuda" and self.kernels.capturable
         return MOST_IN_A_GRAPH if in_a_graph else 0
 
-    def __call__(self, forward: nn.Module, batch: Batch, kv_cache: KVCache) -> Tensor:
+    def __call__(self, forward: Model, batch: Batch, kv_cache: KVCache) -> Tensor:
         """Return forward(batch, kv_cache). The next call may overwrite the result."""
         batch = with_pages(batch, kv_cache)
-        has_extras = type(batch) not in (Batch, HybridBatch)  # a graph would leave out images
-        if has_extras or self.hooks.has_hooks(forward):
+        if self.needs_python(forward, batch):
             return forward(batch, kv_cache)
         if isinstance(self.kernels, CpuKernels):
             return self.from_a_cpu_graph(self.kernels, forward, batch, kv_cache)
         return self.from_a_cuda_graph(forward, batch, kv_cache)
+
+    def logits(self, model: Model, batch: Batch, kv_cache: KVCache) -> Tensor | None:
+        """Return what `model.run` does, if one launch can compute it: see head_graph.py."""
+        graph = self.cpu_graphs.get(kv_cache)
+        if not (graph and self.enabled and graph.gives_logits(batch) and has_a_plain_head(model)):
+            return None
+        if self.needs_python(model, batch):
+            return None
+        return graph.logits(with_pages(batch, kv_cache))
+
+    def needs_python(self, model: Model, batch: Batch) -> bool:
+        """A graph would leave out a batch's images, and the model's hooks."""
+        return type(batch) not in (Batch, HybridBatch) or self.hooks.has_hooks(model)
 
     def from_a_cuda_graph(self, forward: Forward, batch: Batch, kv_cache: KVCache) -> Tensor:
         requests, width, device = len(batch.seq_lens), room_for_tables(batch), batch.seq_lens.device
@@ -91,16 +103,16 @@ class Replay:
         return graph.replay()
 
     def from_a_cpu_graph(
-        self, kernels: CpuKernels, forward: Forward, batch: Batch, kv_cache: KVCache
+        self, kernels: CpuKernels, forward: Model, batch: Batch, kv_cache: KVCache
     ) -> Tensor:
         if not (self.enabled and fits_a_cpu_graph(batch)):
             return forward(batch, kv_cache)
         graph = self.cpu_graphs.get(kv_cache)
         if graph is None or not graph.serves(batch):
+            width, kind = room_for_tables(batch), type(batch)
+            head = forward.logits if has_a_plain_head(forward) else None
             try:
-                graph = ResizableGraph(
-                    kernels, lambda b: forward(b, kv_cache), room_for_tables(batch), type(batch)
-                )
+                graph = ResizableGraph(kernels, lambda b: forward(b, kv_cache), width, kind, head)
             except CannotCapture:
                 self.enabled = False
                 return forward(batch, kv_cache)
@@ -114,6 +126,14 @@ def replay_of(model: Model) -> Replay:
         model.wrapper = Replay(model.backend.kernels)
         vars(model)["replay"] = model.wrapper  # programs turn it off by this name
     return model.wrapper
+
+
+def has_a_plain_head(model: Model) -> bool:
+    """A subclass or a program may have put its own Python between `forward` and the logits."""
+    return (
+        getattr(model.hidden_states, "__func__", None) is Model.hidden_states
+        and getattr(model.logits, "__func__", None) is Model.logits
+    )
 
 
 def room_for_tables(batch: Batch) -> int:

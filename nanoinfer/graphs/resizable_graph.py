@@ -10,6 +10,7 @@ Every activation has a row for each token. A smaller step uses the first rows, a
 """
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import fields
 from typing import NamedTuple
 
@@ -18,6 +19,7 @@ from torch import Tensor
 
 from nanoinfer.batch import Batch
 from nanoinfer.graphs.cpu_graph import CannotCapture, CpuGraph
+from nanoinfer.graphs.head_graph import HeadGraph
 from nanoinfer.graphs.static_batch import StaticBatch
 from nanoinfer.kernels.cpu.calls import CpuKernels
 from nanoinfer.kernels.cpu.memory import empty
@@ -57,6 +59,7 @@ class ResizableGraph:
         forward: Callable[[Batch], Tensor],
         width: int,
         kind: type[Batch] = Batch,
+        head: Callable[[Tensor], Tensor] | None = None,
     ) -> None:
         self.width, self.counts = width, Counts(MOST_TOKENS, MOST_REQUESTS, width, MOST_TOKENS)
         shapes = self.counts.shapes(kind)
@@ -67,6 +70,10 @@ class ResizableGraph:
         for places, count in zip(self.places, self.counts, strict=False):
             if (self.graph.program.arguments[places] != count).any():
                 raise CannotCapture("a kernel's rows are not the batch's tokens")
+        self.with_head: HeadGraph | None = None
+        if head:
+            with suppress(CannotCapture):
+                self.with_head = HeadGraph(kernels, head, self.graph, MOST_REQUESTS)
 
     def serves(self, batch: Batch) -> bool:
         """Attention's scratch memory was made for some width, and for some number of threads."""
@@ -74,12 +81,25 @@ class ResizableGraph:
         return is_narrow and self.graph.threads == torch.get_num_threads()
 
     def run(self, batch: Batch) -> Tensor:
-        shapes = *batch.token_ids.shape, *batch.block_tables.shape, *batch.logit_rows.shape
-        counts = Counts(*shapes)
+        self.load(batch)
+        return self.graph.replay()[: self.counts.tokens]
+
+    def gives_logits(self, batch: Batch) -> bool:
+        """The head can join the launch if the batch is small, and wants logits for every token."""
+        rows = batch.logit_rows.shape[0]
+        fits = batch.block_tables.shape[0] <= batch.token_ids.shape[0] == rows <= MOST_REQUESTS
+        return fits and self.with_head is not None and self.serves(batch)
+
+    def logits(self, batch: Batch) -> Tensor:
+        assert self.with_head is not None
+        self.load(batch)
+        return self.with_head.replay(self.counts.tokens)
+
+    def load(self, batch: Batch) -> None:
+        counts = *batch.token_ids.shape, *batch.block_tables.shape, *batch.logit_rows.shape
         if counts != self.counts:
-            self.resize(counts)
+            self.resize(Counts(*counts))
         self.static.load(batch)
-        return self.graph.replay()[: counts.tokens]
 
     def resize(self, counts: Counts) -> None:
         self.counts = Counts(0, 0, 0, 0)  # matches no batch, in case Ctrl-C interrupts this

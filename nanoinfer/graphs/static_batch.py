@@ -32,4 +32,6 @@ class StaticBatch:
         """
         for field in fields(batch):
             source, buffer = getattr(batch, field.name), getattr(self.batch, field.name)
-            buffer[..., : source.shape[-1]].copy_(source)
+            if source.shape != buffer.shape:  # a slice takes longer to make than these copies do
+                buffer = buffer[..., : source.shape[-1]]
+            buffer.copy_(source)

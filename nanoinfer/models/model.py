@@ -8,8 +8,9 @@ goes `forward` through them.
 
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import wraps
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, ParamSpec, Self, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -23,6 +24,21 @@ from nanoinfer.models.layers import Embedding
 from nanoinfer.models.weights import load_weights, random_weights
 
 NamedTensors = Iterable[tuple[str, Tensor]]
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+
+
+def for_inference(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """As `torch.inference_mode()`, which is slow to enter even when the caller has entered it."""
+
+    @wraps(function)
+    def run(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+        if torch.is_inference_mode_enabled():
+            return function(*args, **kwargs)
+        with torch.inference_mode():
+            return function(*args, **kwargs)
+
+    return run
 
 
 class Model(nn.Module):
@@ -36,7 +52,7 @@ class Model(nn.Module):
     settings: Mapping[str, Any] = {}  # the config of its checkpoint, as that was saved
     folders: Sequence[Path] = ()  # those of its merged adapter, if any, and of its checkpoint
     known_settings: frozenset[str] | None = None  # those that it reads; others get a warning
-    wrapper: Callable[..., Tensor] | None = None  # gives what `forward` gives, sooner: see graphs/
+    wrapper: Any = None  # gives what `forward` and `run` give, sooner: see graphs/
 
     def __init__(
         self, config: Any, *, backend: Backend | None = None, weights: NamedTensors | None = None
@@ -66,12 +82,14 @@ class Model(nn.Module):
         """
         return self.head.scores(hidden)
 
-    @torch.inference_mode()
+    @for_inference
     def run(self, batch: Batch, kv_cache: KVCache) -> Tensor:
         """Return the logits of `batch.logit_rows`. This is the call that an engine makes."""
+        if self.wrapper and (logits := self.wrapper.logits(self, batch, kv_cache)) is not None:
+            return logits
         return self.logits(self.hidden_states(batch, kv_cache))
 
-    @torch.inference_mode()
+    @for_inference
     def hidden_states(self, batch: Batch, kv_cache: KVCache) -> Tensor:
         """Return the hidden states of `batch.logit_rows`. The next call may overwrite them."""
         hidden = self.wrapper(self, batch, kv_cache) if self.wrapper else self(batch, kv_cache)

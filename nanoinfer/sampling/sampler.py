@@ -106,7 +106,8 @@ def wants_logprobs(params: SamplingParams) -> bool:
 
 def metadata_for(row: int, request: SamplingRequest) -> SamplingMetadata:
     """The noise depends on the request's seed and position, and on nothing else in the batch."""
-    key, params = noise_key(request.seed, request.index, len(request.token_ids)), request.params
+    params, position = request.params, len(request.token_ids)
+    key = noise_key(request.seed, request.index, position) if params.temperature else 0
     return SamplingMetadata(
         row, max(0, params.top_k), key, params.temperature, params.top_p, params.min_p
     )

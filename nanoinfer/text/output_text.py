@@ -69,7 +69,7 @@ class OutputText:
             return None
         num_old = len(self.text)
         self.text += self.detokenizer.push(token_id)
-        if not (may_stop and (found := first_stop(self.text, num_old, self.stop))):
+        if not (may_stop and self.stop and (found := first_stop(self.text, num_old, self.stop))):
             return None
         at, stop = found
         self.text = self.text[: at + len(stop) if self.include_stop else at]

@@ -193,3 +193,10 @@ def test_the_default_settings_are_those_that_the_models_makers_saved(tmp_path):
     llm = LLM(folder, seed=0)
     assert llm.get_default_sampling_params() == SamplingParams(temperature=0.6, max_tokens=3)
     assert len(llm.generate("Hi")[0].outputs[0].token_ids) == 3
+
+
+def test_an_observer_does_not_run_in_inference_mode(make_llm):
+    llm, modes = make_llm(), []
+    with llm.observe(lambda step: modes.append(torch.is_inference_mode_enabled())):
+        llm.generate("a", SamplingParams(max_tokens=2, ignore_eos=True), use_tqdm=False)
+    assert modes == [False, False]

@@ -36,6 +36,38 @@ def test_a_replayed_step_has_the_same_bits_and_skips_the_python(tiny_model, c_ke
     assert torch.equal(decode_logits(model), replayed)
 
 
+@pytest.mark.parametrize("quantization", [None, "int8", "int4", "bf16"])
+def test_a_decode_step_and_its_head_take_one_launch(tmp_path, c_kernels, quantization, monkeypatch):
+    model = Llama.from_pretrained(
+        save_tiny_llama(tmp_path), kernels=c_kernels, quantization=quantization
+    )
+    launcher, launched = model.backend.kernels.launcher, []
+    run = launcher.run
+    monkeypatch.setattr(launcher, "run", lambda name, *it: launched.append(name) or run(name, *it))
+    replayed = decode_logits(model, 5)
+    assert launched[2:] == ["replay"] * 4, "the first step captures the graph"
+    model.replay.enabled = False
+    assert torch.equal(decode_logits(model, 5), replayed), "no step overwrites another's logits"
+
+
+@pytest.mark.parametrize("method", ["logits", "hidden_states"])
+def test_a_method_that_is_replaced_after_the_capture_still_runs(tiny_model, c_kernels, method):
+    model = GPT.from_pretrained(tiny_model, kernels=c_kernels)
+    kv_cache, batch = model.new_kv_cache(1, 1), Batch.of([1])
+    assert model.run(batch, kv_cache).any()
+    own = getattr(model, method)
+    setattr(model, method, lambda *inputs: 0 * own(*inputs))
+    assert not model.run(batch, kv_cache).any()
+
+
+def test_a_head_that_computes_in_torch_is_left_out_of_the_graph(tiny_model, c_kernels):
+    model = GPT.from_pretrained(tiny_model, kernels=c_kernels)
+    plain, scores = decode_logits(model, 5), model.head.scores
+    model.head.scores = lambda x: 2 * scores(x)
+    assert torch.equal(decode_logits(model, 5), 2 * plain)
+    assert model.replay.enabled
+
+
 def test_a_model_that_computes_in_torch_is_not_replayed(tiny_model, c_kernels):
     model = GPT.from_pretrained(tiny_model, kernels=c_kernels)
     follow_with(model.blocks[0], lambda x: x * 2)
@@ -71,6 +103,8 @@ def test_a_replayed_batch_is_checked_like_any_other(tiny_model, c_kernels):
         model.run(build_batch([Chunk([1, 2], 0, [2, 9])], 4), kv_cache)
     with pytest.raises(ValueError, match="ids must be from 0"):
         model.run(replace(good, token_ids=-good.token_ids), kv_cache)
+    with pytest.raises(ValueError, match="blocks must be from 0 to 1"):  # a decode step
+        model.run(build_batch([Chunk([1], 0, [1, 2])], 4), kv_cache)
     assert torch.equal(model.run(good, kv_cache), expected)
 
 

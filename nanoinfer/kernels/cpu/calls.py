@@ -10,6 +10,7 @@ from nanoinfer.kernels.cpu.attention_calls import CpuAttentionOperations
 from nanoinfer.kernels.cpu.checks import (
     NULL,
     address,
+    buffer_address,
     check_indices,
     draw_bytes,
     dtype_code,
@@ -147,17 +148,17 @@ class CpuKernels(
 
     def sample(self, logits: Tensor, draws: Sequence[SamplingMetadata]) -> list[int]:
         (rows, width), stride = sizes("logits", logits, 2), logits.stride(0)
-        threads = torch.get_num_threads()
-        out, heaps = empty(len(draws), dtype=torch.int64), empty(threads, width, 2)
         packed = bytearray().join([draw_bytes(draw, rows, width) for draw in draws])
+        heap_size = max([1] + [draw.top_k for draw in draws if draw.top_k < width])
+        # Bytes are quicker to make and to read than tensors. An id takes 8, as does a heap's entry.
+        out, heaps = bytearray(8 * len(draws)), bytearray(8 * heap_size * torch.get_num_threads())
         self.launch(
             "sample",
             address("logits", logits, (rows, width), strides=(stride, 1)),
-            torch.frombuffer(packed, dtype=torch.uint8).data_ptr() if draws else NULL,
-            *(out.data_ptr(), heaps.data_ptr()),
-            *(len(draws), width, stride),
+            *map(buffer_address, (packed, out, heaps)),
+            *(len(draws), width, stride, heap_size),
         )
-        return out.tolist()
+        return memoryview(out).cast("q").tolist()
 
     def rms_norm(self, x: Tensor, weight: Tensor, eps: float) -> Tensor:
         rows = x.unsqueeze(1) if x.dim() == 2 else x

@@ -6,7 +6,7 @@ Python, or quietly overwrite another request's keys. So tensors become addresses
 
 import math
 import struct
-from contextlib import suppress
+from itertools import chain
 
 import torch
 from torch import Tensor
@@ -17,6 +17,7 @@ from nanoinfer.kernels.fast_paths import SamplingMetadata
 DTYPE_CODES = {torch.float32: 0, torch.bfloat16: 1, torch.float16: 2}  # as in storage.h
 NULL = 0
 DRAW = struct.Struct("qqQddd")  # a SamplingMetadata, as sample.c declares it
+MOST_IN_A_LIST = 1000  # Python checks this many indices in the time that torch takes to start
 
 
 def sizes(name: str, tensor: Tensor, dimensions: int) -> tuple[int, ...]:
@@ -68,6 +69,11 @@ def row_or_rows(name: str, tensor: Tensor, shape: tuple[int, ...]) -> tuple[int,
     return rows_at(name, tensor, shape), tensor.stride(0)
 
 
+def buffer_address(buffer: bytearray) -> int:
+    """Return where some bytes start. They must be kept, and not resized, while C uses them."""
+    return torch.frombuffer(buffer, dtype=torch.uint8).data_ptr() if buffer else NULL
+
+
 def _same_layout(tensor: Tensor, strides: tuple[int, ...]) -> bool:
     """The stride of a dimension of size 1 is never used, and torch may report any value."""
     dimensions = zip(tensor.shape, tensor.stride(), strides, strict=True)
@@ -106,16 +112,22 @@ def draw_bytes(draw: SamplingMetadata, rows: int, vocab_size: int) -> bytes:
     """Return sampling metadata as C reads it, if it is valid for logits of this shape."""
     row, top_k, noise_key, temperature, top_p, min_p = draw
     if 0 <= row < rows and 0 <= temperature < math.inf and top_p > 0 and 0 <= min_p <= 1:
-        with suppress(struct.error):  # a fraction for a whole number, or a key past 64 bits
+        try:
             return DRAW.pack(row, min(top_k, vocab_size), noise_key, temperature, top_p, min_p)
+        except struct.error:  # a fraction for a whole number, or a key past 64 bits
+            pass
     raise ValueError(f"{draw} is not valid for sampling from {rows} rows of logits.")
 
 
 def check_indices(name: str, indices: Tensor, limit: int) -> None:
-    """Raise unless each of `indices` is at least 0 and below `limit`."""
-    numbers = indices.flatten().tolist()
-    if numbers and not 0 <= min(numbers) <= max(numbers) < limit:
-        worst = min(numbers) if min(numbers) < 0 else max(numbers)
+    """Raise unless each of `indices`, a row or a table, is at least 0 and below `limit`."""
+    if indices.numel() > MOST_IN_A_LIST:
+        numbers = [int(extreme) for extreme in indices.aminmax()]
+    else:
+        numbers = indices.tolist() if indices.dim() == 1 else [*chain(*indices.tolist())]
+    lowest, highest = (min(numbers), max(numbers)) if numbers else (0, -1)
+    if lowest < 0 or highest >= limit:
+        worst = lowest if lowest < 0 else highest
         raise ValueError(f"{name} must be from 0 to {limit - 1}, but one is {worst}.")
 
 
@@ -127,7 +139,7 @@ def check_batch(batch: Batch, total_blocks: int, block_size: int) -> None:
 
     starts, lengths = batch.query_start_loc.tolist(), batch.seq_lens.tolist()
     fit = all(0 < starts[i + 1] - starts[i] <= length for i, length in enumerate(lengths))
-    if not (fit and starts[0] == 0 and starts[-1] == len(batch.token_ids)):
+    if not (fit and starts[0] == 0 and starts[-1] == batch.token_ids.shape[0]):
         raise ValueError(
             f"query_start_loc {starts} must rise from 0 to the batch's {len(batch.token_ids)} "
             f"tokens, and give no request more than its entry in seq_lens {lengths}."

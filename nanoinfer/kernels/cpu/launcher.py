@@ -28,7 +28,7 @@ ARGUMENTS = {
     "causal_conv": "PPP PPP P Tqqq",
     "delta_rule": "PPP PP PP P PPP PP RTqq qqqq",
     "log_softmax": "PP Tqq",
-    "sample": "PPPP qqq",
+    "sample": "PPPP qqqq",
     "rms_norm": "PPP Tqqq d",
     "rope_cos_sin": "PPP Tq d",
     "rope": "PPP Tqqqq",
@@ -112,3 +112,10 @@ class Program:
     def places_of(self, letter: str) -> NDArray[np.intp]:
         """Return where in `arguments` the fields with this letter are."""
         return np.flatnonzero([own == letter for own in self.letters])
+
+
+def in_sequence(library: ctypes.CDLL, *programs: Program) -> ctypes.Array[ctypes.c_void_p]:
+    """Return calls that replay the programs in turn. The caller must keep the programs alive."""
+    replay = ctypes.cast(library.replay, ctypes.c_void_p)
+    calls = [word for program in programs for word in (replay, ctypes.addressof(program.calls))]
+    return (ctypes.c_void_p * (len(calls) + 1))(*calls)

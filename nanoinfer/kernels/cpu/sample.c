@@ -136,14 +136,14 @@ typedef struct {
     const float *logits;
     const SamplingMetadata *draws;
     int64_t *out;
-    Token *scratch; /* [threads][vocab_size] */
-    int64_t count, vocab_size, row_stride;
+    Token *scratch; /* [threads][heap_size], which is at least 1, and every top_k below vocab_size */
+    int64_t count, vocab_size, row_stride, heap_size;
 } Sample;
 
 static void sample_task(const void *job, int64_t index, int64_t thread) {
     const Sample *s = job;
     const SamplingMetadata *draw = s->draws + index;
-    s->out[index] = choose(s->logits + draw->row * s->row_stride, s->vocab_size, draw, s->scratch + thread * s->vocab_size);
+    s->out[index] = choose(s->logits + draw->row * s->row_stride, s->vocab_size, draw, s->scratch + thread * s->heap_size);
 }
 
 EXPORT void sample(const void *arguments, ThreadPool *pool) {
