@@ -2,17 +2,14 @@
 
 import inspect
 import sys
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from difflib import get_close_matches
-from functools import wraps
 from itertools import islice
 from numbers import Integral, Real
-from operator import attrgetter
 from reprlib import repr as short
 from typing import Any, NoReturn, TypeVar
 
 Config = TypeVar("Config")
-Class = TypeVar("Class", bound=type)
 
 
 def whole_number(name: str, value: object, least: int | None, most: int | None = None) -> int:
@@ -68,44 +65,6 @@ def refuse_option(owner: str, name: object, known: Collection[str]) -> NoReturn:
     guesses = get_close_matches(str(name), known, n=1, cutoff=0.75)
     advice = f"Did you mean {guesses[0]}?" if guesses else "Leave it out."
     raise ValueError(f"{owner} does not support {name}. {advice}")
-
-
-def omitting(is_unset: Callable[[str, object], bool]) -> Callable[[Class], Class]:
-    """Make a class's constructor leave out each keyword argument that `is_unset(name, value)`."""
-
-    def decorate(cls: Any) -> Any:
-        construct = cls.__init__
-
-        @wraps(construct)
-        def construct_without(self: object, *arguments: Any, **options: Any) -> None:
-            given = {name: value for name, value in options.items() if not is_unset(name, value)}
-            construct(self, *arguments, **given)
-
-        cls.__init__ = construct_without
-        return cls
-
-    return decorate
-
-
-def with_alias(alias: str, name: str) -> Callable[[Class], Class]:
-    """Give a class's option `name` a second name, both in its constructor and as an attribute."""
-
-    def decorate(cls: Any) -> Any:
-        construct = cls.__init__
-
-        @wraps(construct)
-        def construct_renamed(self: object, *arguments: Any, **options: Any) -> None:
-            if (value := options.pop(alias, None)) is not None:
-                if options.get(name) is not None:
-                    raise ValueError(f"{alias} is another name for {name}. Give only one of them.")
-                options[name] = value
-            construct(self, *arguments, **options)
-
-        cls.__init__ = construct_renamed
-        setattr(cls, alias, property(attrgetter(name), lambda self, new: setattr(self, name, new)))
-        return cls
-
-    return decorate
 
 
 def _bounds(least: float | None, most: float | None) -> str:

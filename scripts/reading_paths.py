@@ -20,14 +20,15 @@ ROOT = Path(__file__).resolve().parent.parent
 PACKAGE = ROOT / "nanoinfer"
 sys.path.insert(0, str(ROOT))
 
-from nanoinfer import LLM, InferenceEngine, SamplingParams  # noqa: E402
+from nanoinfer import LLM, InferenceEngine  # noqa: E402
+from nanoinfer.sampling.config import SamplingConfig  # noqa: E402
 from tests.tiny import save_tiny_model  # noqa: E402
 
 Functions = dict[str, set[int]]  # for each file, the first lines of the functions that ran
 
 # These only hold data, or run only while an engine is set up. A reader needs them all the same.
 DATA = ["cache/kv_cache.py", "kernels/backend.py"]
-MORE_DATA = ["engine/config.py", "sampling/result.py"]
+MORE_DATA = ["engine/config.py", "sampling/config.py", "sampling/result.py"]
 
 
 def functions_run(action: Callable[[], object]) -> Functions:
@@ -58,7 +59,7 @@ def many_requests(model: Path) -> Functions:
 
     def serve() -> None:
         for prompt in "Hello, world", "Hello, you":
-            engine.add(engine.tokenizer.encode(prompt), SamplingParams())
+            engine.add(engine.tokenizer.encode(prompt), SamplingConfig())
         while engine.groups:
             engine.step()
 

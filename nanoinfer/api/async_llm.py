@@ -34,18 +34,19 @@ from nanoinfer.api.parallel import rank_failure
 from nanoinfer.api.prompts import Prompt
 from nanoinfer.api.script_tokenizer import ScriptTokenizer
 from nanoinfer.api.stats_log import StatsLog
-from nanoinfer.api.vllm_options import asks_for_default
+from nanoinfer.api.vllm_options import with_none_as_default
 from nanoinfer.engine.engine import Engine
 from nanoinfer.engine.stats import Stats
 from nanoinfer.plugins.lora.request import LoRARequest
-from nanoinfer.sampling.params import RequestOutputKind, SamplingParams, num_samples
-from nanoinfer.validation import flag, omitting
+from nanoinfer.sampling.config import num_samples
+from nanoinfer.sampling.params import RequestOutputKind, SamplingParams
+from nanoinfer.validation import flag
 
 Result = TypeVar("Result")
 logger = logging.getLogger("nanoinfer")
 
 
-@omitting(asks_for_default)
+@with_none_as_default
 class AsyncLLM:
     """Takes LLM's options. Use it from one event loop at a time."""
 

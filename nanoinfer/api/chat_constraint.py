@@ -7,7 +7,7 @@ from nanoinfer.plugins.structured.params import StructuredOutputsParams
 from nanoinfer.plugins.structured.process import grammars_for
 from nanoinfer.plugins.tools.formats import Json
 from nanoinfer.plugins.tools.reasoning import ReasonFirst, ReasoningTags
-from nanoinfer.sampling.params import Constraint, LogitsProcessor, SamplingParams
+from nanoinfer.sampling.config import Constraint, LogitsProcessor, SamplingConfig
 from nanoinfer.sampling.penalties import forbid_early_end
 from nanoinfer.text.tokenizer import Tokenizer
 
@@ -19,7 +19,7 @@ class ChatConstraint:
     tags: ReasoningTags | None
     budget: int | None
 
-    def logits_processor(self, params: SamplingParams, tokenizer: Tokenizer) -> LogitsProcessor:
+    def logits_processor(self, params: SamplingConfig, tokenizer: Tokenizer) -> LogitsProcessor:
         for_answer = self.answer_processor(params, tokenizer)
         if self.tags is None:
             assert for_answer
@@ -29,7 +29,7 @@ class ChatConstraint:
         )
 
     def answer_processor(
-        self, params: SamplingParams, tokenizer: Tokenizer
+        self, params: SamplingConfig, tokenizer: Tokenizer
     ) -> LogitsProcessor | None:
         if self.shape is None:
             ends = end_ids(params, tokenizer)
@@ -51,5 +51,5 @@ class ChatConstraint:
                 ) from None
 
 
-def end_ids(params: SamplingParams, tokenizer: Tokenizer) -> set[int]:
+def end_ids(params: SamplingConfig, tokenizer: Tokenizer) -> set[int]:
     return {*tokenizer.end_token_ids, *(params.stop_token_ids or ())}

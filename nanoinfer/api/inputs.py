@@ -121,8 +121,8 @@ def check(
 ) -> CheckedRequest | Refused:
     try:
         params = own_copy(params, engine) if copy else params
-        if engine.runner.pooler:
-            params = engine.runner.pooler.checked(params)
+        if engine.check_params:
+            params = engine.check_params(params)
         model, longest = engine.runner.model, engine.config.max_model_len
         if params.truncate_prompt_tokens:
             prompt = truncated_prompt(fields_of(prompt), params, engine.tokenizer, longest)

@@ -33,7 +33,7 @@ from nanoinfer.api.rollout import RolloutOutput, rollout
 from nanoinfer.api.script_tokenizer import ScriptTokenizer
 from nanoinfer.api.setup import check_plugins, checked, make_engine
 from nanoinfer.api.sync import sync_weights
-from nanoinfer.api.vllm_options import asks_for_default, check_has_no_window, check_vllm_options
+from nanoinfer.api.vllm_options import check_has_no_window, check_vllm_options, with_none_as_default
 from nanoinfer.engine.config import EngineConfig
 from nanoinfer.engine.scheduler import Scheduler
 from nanoinfer.engine.stats import Stats
@@ -51,13 +51,13 @@ from nanoinfer.plugins.speculation.config import read_config
 from nanoinfer.plugins.tracing.recorder import recorder_of
 from nanoinfer.plugins.tracing.step import Observer
 from nanoinfer.sampling.params import SamplingParams
-from nanoinfer.validation import config_from, omitting
+from nanoinfer.validation import config_from
 
 Result = TypeVar("Result")
 AnyObserver = TypeVar("AnyObserver", bound=Observer)
 
 
-@omitting(asks_for_default)
+@with_none_as_default
 class LLM:
     """Runs many prompts together. docs/python.md describes each option."""
 
@@ -128,7 +128,7 @@ class LLM:
         # Unlike the methods below, the engine's internals may change between versions.
         self.engine = make_engine(loaded, its_tokenizer, config, speculation, store, adapters)
         tokens_in_a_step = self.engine.config.max_num_batched_tokens
-        self.engine.runner.pooler = Pooler(loaded, pooling, tokens_in_a_step)
+        self.engine.check_params = Pooler(loaded, pooling, tokens_in_a_step).checked
         self._engine_loop = EngineLoop(self.engine)
         self._tokenizer = ScriptTokenizer(its_tokenizer)
 

@@ -13,7 +13,8 @@ import torch
 from torch import Tensor
 
 from nanoinfer.batch import int_tensor
-from nanoinfer.sampling.params import LogitsProcessor, SamplingParams
+from nanoinfer.sampling.config import LogitsProcessor
+from nanoinfer.sampling.params import SamplingParams
 from nanoinfer.text.tokenizer import Tokenizer
 from nanoinfer.validation import whole_number
 

@@ -4,11 +4,15 @@ An option is accepted only if ignoring it leaves the answers as the script's aut
 """
 
 from collections.abc import Mapping, Sequence
+from functools import wraps
+from typing import Any, TypeVar
 
 from nanoinfer.models.masked_attention import MaskedAttention
 from nanoinfer.models.model import Model
 from nanoinfer.sampling.params import MOST_LOGPROBS
 from nanoinfer.validation import refuse_option
+
+Class = TypeVar("Class", bound=type)
 
 HARMLESS = {  # logging, or tuning for features that we lack
     "compilation_config",
@@ -65,6 +69,19 @@ HARMLESS_VALUES: dict[str, Sequence[object]] = {  # those that ask for what we d
 def asks_for_default(name: str, value: object) -> bool:
     """A script passes None for a flag that was not given. But its model must not become GPT-2."""
     return value is None and name != "model"
+
+
+def with_none_as_default(cls: Class) -> Class:
+    """Make a class's constructor leave out each keyword argument that `asks_for_default`."""
+    construct = vars(cls)["__init__"]
+
+    @wraps(construct)
+    def construct_without(self: object, *arguments: Any, **options: Any) -> None:
+        given = {name: it for name, it in options.items() if not asks_for_default(name, it)}
+        construct(self, *arguments, **given)
+
+    cls.__init__ = construct_without  # type: ignore[misc]
+    return cls
 
 
 def check_vllm_options(owner: str, options: Mapping[str, object], ours: Sequence[str]) -> None:

@@ -14,7 +14,7 @@ from nanoinfer.cli.collector import import_torch
 from nanoinfer.cli.job import describe_job, read_input, run_on_replicas, write_results
 from nanoinfer.cli.settings import full_prompt, llm_options, sampling_params
 from nanoinfer.cli.tally import Tally
-from nanoinfer.sampling.params import num_samples
+from nanoinfer.sampling.config import num_samples
 
 if TYPE_CHECKING:
     from nanoinfer import LLM, SamplingParams, Step

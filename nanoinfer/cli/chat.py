@@ -15,7 +15,8 @@ from typing import TYPE_CHECKING, Any
 from nanoinfer.api.chat import chat_prompts
 from nanoinfer.api.inputs import Refused, check, checked_request
 from nanoinfer.files import as_text
-from nanoinfer.sampling.params import SamplingParams, num_samples
+from nanoinfer.sampling.config import num_samples
+from nanoinfer.sampling.params import SamplingParams
 from nanoinfer.text.chat import find_template
 from nanoinfer.text.message_forms import Message
 

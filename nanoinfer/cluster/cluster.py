@@ -25,8 +25,9 @@ from nanoinfer.cluster.link import LOST, Link, ReplicaLost, result_of
 from nanoinfer.cluster.router import Router
 from nanoinfer.engine.engine import Engine
 from nanoinfer.engine.stats import Stats
+from nanoinfer.sampling.config import num_samples
 from nanoinfer.sampling.noise import noise_key
-from nanoinfer.sampling.params import SamplingParams, num_samples, params_over
+from nanoinfer.sampling.params import SamplingParams, params_over
 from nanoinfer.text.tokenizer import Tokenizer
 
 Result = TypeVar("Result")

@@ -23,10 +23,10 @@ from nanoinfer.engine.request import Request
 from nanoinfer.engine.runner import InFlightBatch, Runner
 from nanoinfer.engine.scheduler import Plan
 from nanoinfer.engine.seams import Recorder, Speculator
-from nanoinfer.engine.stats import Stats, count_step, take_stats
+from nanoinfer.engine.stats import Stats, take_stats
 from nanoinfer.models.model import Model
+from nanoinfer.sampling.config import SamplingConfig
 from nanoinfer.sampling.noise import noise_key
-from nanoinfer.sampling.params import SamplingParams
 from nanoinfer.text.tokenizer import Tokenizer
 
 
@@ -43,9 +43,10 @@ class Engine:
         self.groups: dict[int, Group] = {}  # the unfinished ones, by their numbers
         self.num_arrivals = 0
         self.totals: Counter[str] = Counter()
-        # Plugins may set these three.
+        # Plugins may set these four.
         self.speculator: Speculator | None = None
         self.recorder: Recorder | None = None
+        self.check_params: Callable[..., SamplingConfig] | None = None  # api/ calls it before `add`
         self.make_allocator: Callable[[Engine], PrefixCache] = plain_allocator
         self.restart()
 
@@ -80,7 +81,7 @@ class Engine:
 
     def report(self, plan: Plan, moved: list[Request]) -> list[Group]:
         """Tell the totals and the groups which requests got a token. Return the finished groups."""
-        count_step(self.totals, plan, moved)
+        self.count(plan, moved)
         numbers = sorted({request.group_number for request in moved})
         for number in numbers:
             self.groups[number].after_step(self.scheduler)
@@ -88,10 +89,19 @@ class Engine:
             drop_finished(self.in_flight)
         return [self.groups.pop(number) for number in numbers if self.groups[number].finished]
 
+    def count(self, plan: Plan, moved: list[Request]) -> None:
+        self.totals["num_steps"] += 1
+        self.totals["num_preemptions"] += len(plan.preempted)
+        self.totals["num_computed_tokens"] += sum(plan.num_tokens.values())
+        for request in moved:
+            self.totals["num_generated_tokens"] += request.finish_reason != "error"
+            if request.index == 0 and request.num_output_tokens == 1:
+                self.totals["num_cached_tokens"] += request.num_cached_tokens
+
     def add(
         self,
         prompt_ids: list[int],
-        params: SamplingParams,
+        params: SamplingConfig,
         images: Sequence[PromptImage] = (),
         group_cls: Callable[..., Group] = Group,
         priority: int = 0,
@@ -106,7 +116,7 @@ class Engine:
         self.scheduler.add(request)
         return group
 
-    def max_tokens(self, prompt_ids: list[int], params: SamplingParams) -> int:
+    def max_tokens(self, prompt_ids: list[int], params: SamplingConfig) -> int:
         """Return the most tokens that this request may get, or raise if it can get none."""
         allocator = self.scheduler.allocator
         room = room_after_prompt(len(prompt_ids), self.config.max_model_len, allocator)

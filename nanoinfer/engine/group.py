@@ -11,7 +11,7 @@ from typing import Any
 from nanoinfer.engine.images import PromptImage
 from nanoinfer.engine.request import Request
 from nanoinfer.engine.scheduler import Scheduler
-from nanoinfer.sampling.params import SamplingParams, num_samples
+from nanoinfer.sampling.config import SamplingConfig, num_samples
 from nanoinfer.sampling.processors import processors_for
 from nanoinfer.text.output_text import OutputText
 from nanoinfer.text.tokenizer import Tokenizer
@@ -23,7 +23,7 @@ class Group:
 
     number: int  # in the order of arrival
     prompt_ids: list[int]
-    params: SamplingParams
+    params: SamplingConfig
     max_tokens: int  # the params' own, or as many as fit
     seed: int
     images: Sequence[PromptImage] = ()

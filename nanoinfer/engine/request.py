@@ -15,7 +15,7 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 from nanoinfer.engine.images import PromptImage, with_stand_ins
-from nanoinfer.sampling.params import LogitsProcessor, SamplingParams
+from nanoinfer.sampling.config import LogitsProcessor, SamplingConfig
 from nanoinfer.sampling.result import Logprobs, Sample
 from nanoinfer.text.output_text import OutputText
 
@@ -27,7 +27,7 @@ class Request:
     id: str
     token_ids: list[int]  # the prompt, and then the output so far
     max_tokens: int
-    params: SamplingParams = field(default_factory=SamplingParams)
+    params: SamplingConfig = field(default_factory=SamplingConfig)
     seed: int = 0
     index: int = 0  # which sample of its prompt this is
     end_token_ids: Collection[int] = ()
@@ -38,7 +38,7 @@ class Request:
     group_number: int = 0  # its prompt's place in the order of arrival
     priority: int = 0  # lower is served sooner
     adapter: Any = None  # a LoRA adapter, which has a `digest`: see plugins/lora/
-    is_pooled: ClassVar[bool] = False  # whether it is for an embedding: see plugins/pooling/
+    reads_hidden: ClassVar[bool] = False  # whether it is a HiddenReader: see hidden_states.py
 
     def __post_init__(self) -> None:
         self.num_prompt_tokens = len(self.token_ids)

@@ -9,6 +9,7 @@ from torch import Tensor
 from nanoinfer.batch import Batch, Chunk, build_batch
 from nanoinfer.cache.block_allocator import BlockAllocator
 from nanoinfer.cache.kv_cache import KVCache
+from nanoinfer.engine.hidden_states import hand_out
 from nanoinfer.engine.prompt_logprobs import score_in_pieces, score_prompts
 from nanoinfer.engine.request import Request
 from nanoinfer.engine.scheduler import Plan
@@ -44,7 +45,6 @@ class Runner:
     tokens_in_flight: Sequence[Tensor] = ()
     keeps_hidden = False  # whether `run` leaves the last hidden states in `hidden`
     adapters: Any = None  # set by plugins/lora/
-    pooler: Any = None  # set by plugins/pooling/
 
     def __init__(self, model: Model, tokenizer: Tokenizer, kv_cache: KVCache) -> None:
         self.model, self.kv_cache, self.vocab_size = model, kv_cache, tokenizer.vocab_size
@@ -63,14 +63,13 @@ class Runner:
         """The engine's call: `forward`, unless the step needs the hidden states as well."""
         work = plan.num_tokens.items()
         scored = sum(count for request, count in work if request.params.prompt_logprobs is not None)
-        pools = any(request.is_pooled for request in plan.num_tokens)
-        needs_hidden = scored > MOST_LOGIT_ROWS or self.keeps_hidden or pools
+        has_readers = any(request.reads_hidden for request in plan.num_tokens)
+        needs_hidden = scored > MOST_LOGIT_ROWS or self.keeps_hidden or has_readers
         if not needs_hidden or has_its_own_run(self.model):
             return self.forward(plan, allocator)
         batch = self.prepare(plan, [chunk_of(request, count, allocator) for request, count in work])
         hidden = self.model.hidden_states(batch, self.kv_cache)
-        if pools:
-            hidden = self.pooler.pool(plan, hidden)
+        hidden = hand_out(plan, hidden) if has_readers else hidden
         self.hidden = score_in_pieces(plan, hidden, self.model, self.sampler, MOST_LOGIT_ROWS)
         return self.model.logits(self.hidden)[:, : self.vocab_size]
 

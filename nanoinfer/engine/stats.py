@@ -4,8 +4,7 @@ from collections import Counter
 from dataclasses import dataclass
 
 from nanoinfer.cache.hybrid_allocator import HybridAllocator
-from nanoinfer.engine.request import Request
-from nanoinfer.engine.scheduler import Plan, Scheduler
+from nanoinfer.engine.scheduler import Scheduler
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,16 +33,6 @@ class Stats:
     def acceptance_rate(self) -> float | None:
         """The share of the draft tokens that were accepted, or None if there were none."""
         return self.num_accepted_tokens / self.num_draft_tokens if self.num_draft_tokens else None
-
-
-def count_step(totals: Counter[str], plan: Plan, moved: list[Request]) -> None:
-    totals["num_steps"] += 1
-    totals["num_preemptions"] += len(plan.preempted)
-    totals["num_computed_tokens"] += sum(plan.num_tokens.values())
-    for request in moved:
-        totals["num_generated_tokens"] += request.finish_reason != "error"
-        if request.index == 0 and request.num_output_tokens == 1:
-            totals["num_cached_tokens"] += request.num_cached_tokens
 
 
 def take_stats(scheduler: Scheduler, totals: Counter[str]) -> Stats:

@@ -6,7 +6,7 @@ be its prompt. After a preemption, the answer so far therefore has to wait for a
 """
 
 from nanoinfer.engine.scheduler import Plan, Scheduler
-from nanoinfer.sampling.params import SamplingParams
+from nanoinfer.sampling.config import SamplingConfig
 
 
 class WholePrompts(Scheduler):
@@ -33,7 +33,7 @@ def with_whole_prompts(scheduler_cls: type[Scheduler]) -> type[Scheduler]:
     return type(scheduler_cls.__name__, (WholePrompts, scheduler_cls), {})
 
 
-def check_whole_prompt(length: int, params: SamplingParams, max_num_batched_tokens: int) -> None:
+def check_whole_prompt(length: int, params: SamplingConfig, max_num_batched_tokens: int) -> None:
     cause = "This model reads its prompt in both directions, so"
     if params.prompt_logprobs is not None:
         raise ValueError(

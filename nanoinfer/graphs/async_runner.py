@@ -21,7 +21,7 @@ from nanoinfer.engine.runner import Runner
 from nanoinfer.graphs.padding import batch_sizes, pad_chunks
 from nanoinfer.graphs.replay import replay_of
 from nanoinfer.models.model import Model
-from nanoinfer.sampling.params import SamplingParams
+from nanoinfer.sampling.config import SamplingConfig
 from nanoinfer.sampling.queued import QueuedSampler
 from nanoinfer.sampling.result import Sample
 from nanoinfer.text.tokenizer import Tokenizer
@@ -88,7 +88,7 @@ class AsyncRunner(Runner):
         """Compile kernels and capture graphs in the spare block, so that no request waits."""
         dummy = Chunk([0], 0, [self.spare_block])
         prefill = Chunk([0] * min(2, self.kv_cache.block_size), 0, [self.spare_block])
-        request = Request("warm-up", [0], 1, SamplingParams())
+        request = Request("warm-up", [0], 1, SamplingConfig())
         largest_first = [[dummy] * size for size in reversed(self.sizes)]
         for chunks in [prefill], *largest_first:
             logits = self.model.run(self.batch_of(chunks), self.kv_cache)

@@ -1,43 +1,18 @@
-"""How one request is to be sampled, and when it ends. The names are vLLM's."""
+"""A request's settings as a user gives them, and their checks. config.py has most of the fields."""
 
-from __future__ import annotations
-
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from enum import IntEnum
-from typing import TYPE_CHECKING, Any, ClassVar, Protocol, Self, runtime_checkable
+from typing import Any, Self
 
-from nanoinfer.validation import (
-    flag,
-    list_of,
-    omitting,
-    real_number,
-    refuse_option,
-    whole_number,
-    with_alias,
-)
-
-if TYPE_CHECKING:
-    from torch import Tensor
-
-    from nanoinfer.text.tokenizer import Tokenizer
-
-# (prompt ids, output ids so far, one row of logits) -> the logits to sample from
-LogitsProcessor = Callable[[list[int], list[int], "Tensor"], "Tensor"]
+from nanoinfer.sampling.config import Constraint, SamplingConfig
+from nanoinfer.sampling.older_vllm import current_arguments, with_older_arguments
+from nanoinfer.validation import flag, list_of, real_number, refuse_option, whole_number
 
 MOST_SAMPLES = 256
 MOST_LOGPROBS = 100
 MOST_STOP_STRINGS, LONGEST_STOP_STRING = 64, 256
 MOST_BAD_WORDS = 1024
-# Scripts for older releases of vLLM spell out that they want no beam search.
-NO_BEAM_SEARCH = {"use_beam_search": False, "early_stopping": False, "length_penalty": 1.0}
-
-
-def is_unset(name: str, value: object) -> bool:
-    """None asks for a setting's default, except that max_tokens=None is as many as fit."""
-    if value is None:
-        return name != "max_tokens"
-    return name in NO_BEAM_SEARCH and value == NO_BEAM_SEARCH[name]
 
 
 class RequestOutputKind(IntEnum):
@@ -48,48 +23,12 @@ class RequestOutputKind(IntEnum):
     FINAL_ONLY = 2
 
 
-@runtime_checkable
-class Constraint(Protocol):
-    """A rule that a whole answer must follow. StructuredOutputsParams is one."""
-
-    def logits_processor(self, params: SamplingParams, tokenizer: Tokenizer) -> LogitsProcessor:
-        """Return the processor that enforces it, and `min_tokens` too. Raise if there is none."""
-
-
-@omitting(is_unset)
-@with_alias("guided_decoding", "structured_outputs")  # its name in older releases of vLLM
+@with_older_arguments
 @dataclass(kw_only=True)
-class SamplingParams:
+class SamplingParams(SamplingConfig):
     """The settings of one request. docs/sampling.md describes each."""
 
-    n: int = 1
-    best_of: int | None = None  # draw this many samples, and return the n likeliest
-    seed: int | None = None  # None or -1 is random
-
-    temperature: float = 1.0  # 0 is greedy
-    top_k: int = 0  # 0 or -1 keeps every token
-    top_p: float = 1.0
-    min_p: float = 0.0
-
-    presence_penalty: float = 0.0
-    frequency_penalty: float = 0.0
-    repetition_penalty: float = 1.0
-    logit_bias: Mapping[int, float] | None = None
-    logits_processors: Sequence[LogitsProcessor] | None = None
-    structured_outputs: Constraint | None = None
-
-    max_tokens: int | None = 16  # None is as many as fit
-    min_tokens: int = 0
-    stop: str | Sequence[str] | None = None
-    stop_token_ids: Sequence[int] | None = None
-    ignore_eos: bool = False
-
-    detokenize: bool = True
-    include_stop_str_in_output: bool = False
-    skip_special_tokens: bool = True
     spaces_between_special_tokens: bool = True  # changes nothing in a vocabulary of bytes
-    logprobs: int | None = None
-    prompt_logprobs: int | None = None
 
     # The engine never reads these four. api/ applies them before a request and after each output.
     allowed_token_ids: Sequence[int] | None = None
@@ -97,13 +36,20 @@ class SamplingParams:
     truncate_prompt_tokens: int | None = None  # -1 is as many as leave room for max_tokens
     output_kind: RequestOutputKind = RequestOutputKind.CUMULATIVE
 
-    tempered_logprobs: ClassVar[bool] = False  # True in a rollout: see api/rollout.py
-
     def __new__(cls, *_: Any, **options: Any) -> Self:
-        for name in options.keys() - {field.name for field in fields(cls)}:
-            if name != "guided_decoding" and not is_unset(name, options[name]):
-                refuse_option("SamplingParams", name, [field.name for field in fields(cls)])
+        known = [field.name for field in fields(cls)]
+        for name in current_arguments(options).keys() - known:
+            refuse_option("SamplingParams", name, known)
         return super().__new__(cls)
+
+    @property
+    def guided_decoding(self) -> Constraint | None:
+        """The name of `structured_outputs` in older releases of vLLM."""
+        return self.structured_outputs
+
+    @guided_decoding.setter
+    def guided_decoding(self, constraint: Constraint | None) -> None:
+        self.structured_outputs = constraint
 
     def __post_init__(self) -> None:
         self._check_distribution()
@@ -201,8 +147,3 @@ def params_over(defaults: Mapping[str, Any], **given: Any) -> SamplingParams:
             "Correct the file, or give that setting yourself."
         ) from error
     return SamplingParams(**used, **given)
-
-
-def num_samples(params: SamplingParams) -> int:
-    """Return how many answers are drawn. With `best_of`, that is more than the caller gets."""
-    return params.best_of or params.n

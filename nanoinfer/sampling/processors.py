@@ -1,18 +1,17 @@
 """Which logits processors a request's settings call for."""
 
-import inspect
-from collections.abc import Callable, Collection
-from functools import partial, wraps
-from typing import Any
+from collections.abc import Collection
+from functools import partial
 
-from nanoinfer.sampling.params import LogitsProcessor, SamplingParams
+from nanoinfer.sampling.config import LogitsProcessor, SamplingConfig
+from nanoinfer.sampling.older_vllm import with_three_arguments
 from nanoinfer.sampling.penalties import add_bias, forbid_early_end, penalise_repeats, penalise_use
 from nanoinfer.text.tokenizer import Tokenizer
 from nanoinfer.validation import whole_number
 
 
 def processors_for(
-    params: SamplingParams, end_token_ids: Collection[int], tokenizer: Tokenizer
+    params: SamplingConfig, end_token_ids: Collection[int], tokenizer: Tokenizer
 ) -> list[LogitsProcessor]:
     """Return a request's processors, in the order in which they run. Most requests have none.
 
@@ -33,18 +32,3 @@ def processors_for(
     elif params.min_tokens:
         processors.append(partial(forbid_early_end, params.min_tokens, end_token_ids))
     return [*processors, *map(with_three_arguments, params.logits_processors or [])]
-
-
-def with_three_arguments(processor: Callable[..., Any]) -> LogitsProcessor:
-    """Older releases of vLLM also take a processor of (output ids, logits), and so do we."""
-    if accepts(processor, 3) or not accepts(processor, 2):
-        return processor
-    return wraps(processor)(lambda prompt_ids, output_ids, logits: processor(output_ids, logits))
-
-
-def accepts(function: Callable[..., Any], count: int) -> bool:
-    try:
-        inspect.signature(function).bind(*[None] * count)
-    except (TypeError, ValueError):  # a compiled function may have no signature
-        return False
-    return True

@@ -15,9 +15,9 @@ from torch import Tensor
 from nanoinfer.batch import int_tensor
 from nanoinfer.kernels.fast_paths import SamplingMetadata
 from nanoinfer.kernels.reference import Kernels
+from nanoinfer.sampling.config import LogitsProcessor, SamplingConfig
 from nanoinfer.sampling.logprobs import at_temperature, logprobs_of
 from nanoinfer.sampling.noise import noise_key
-from nanoinfer.sampling.params import LogitsProcessor, SamplingParams
 from nanoinfer.sampling.result import Logprobs, Sample
 from nanoinfer.sampling.top_k import NO_DISTRIBUTION, sample_token
 from nanoinfer.text.tokenizer import Tokenizer
@@ -30,7 +30,7 @@ class SamplingRequest(Protocol):
 
     token_ids: list[int]
     num_prompt_tokens: int
-    params: SamplingParams
+    params: SamplingConfig
     processors: Sequence[LogitsProcessor]
     seed: int
     index: int
@@ -100,7 +100,7 @@ def rows_to_process(
     return logits, rows
 
 
-def wants_logprobs(params: SamplingParams) -> bool:
+def wants_logprobs(params: SamplingConfig) -> bool:
     return params.logprobs is not None or (params.best_of or 0) > params.n
 
 

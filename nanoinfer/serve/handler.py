@@ -8,7 +8,7 @@ from typing import Any
 from fastapi import Request
 
 from nanoinfer.api.checker import has_images
-from nanoinfer.sampling.params import num_samples
+from nanoinfer.sampling.config import num_samples
 from nanoinfer.serve.body import BodyReader
 from nanoinfer.serve.completion_request import CompletionRequest
 from nanoinfer.serve.engine_client import EngineClient, Settings

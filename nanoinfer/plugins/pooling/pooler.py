@@ -1,25 +1,13 @@
-"""An engine's pooler. It completes each request's settings, and hands out a step's hidden states.
-
-    forward --> hidden states --> pool --> the rows that still need logits --> the output head
-                                    |
-                                    +--> each PoolingRequest's total
-
-Embeddings and completions share a batch, so the weights are read once for both.
-"""
+"""Completing the settings of a request for an embedding, or refusing it, for one model."""
 
 from dataclasses import replace
 
-import torch
-from torch import Tensor
-
 from nanoinfer.engine.runner import has_its_own_run
-from nanoinfer.engine.scheduler import Plan
 from nanoinfer.loading.checkpoints.missing_head import HAS_NO_HEAD
 from nanoinfer.models.model import Model
 from nanoinfer.models.prefix_lm import reads_both_ways
 from nanoinfer.plugins.pooling.model_files import with_model_settings
 from nanoinfer.plugins.pooling.params import EmbeddingParams, PoolerConfig
-from nanoinfer.plugins.pooling.request import PoolingRequest
 from nanoinfer.sampling.params import SamplingParams
 from nanoinfer.validation import whole_number
 
@@ -57,21 +45,6 @@ class Pooler:
         return EmbeddingParams(
             pooling=pooling, pooling_type=self.config.pooling_type, longest_chunk=self.longest_chunk
         )
-
-    def pool(self, plan: Plan, hidden: Tensor) -> Tensor:
-        """Give each PoolingRequest its rows of `hidden`, and return those that still need logits.
-
-        A position that has been pooled is no longer among its request's `logit_positions`, unless
-        it is the last of the prompt.
-        """
-        work = plan.num_tokens.items()
-        shares = hidden.split([len(request.logit_positions(count)) for request, count in work])
-        left = []
-        for (request, count), rows in zip(work, shares, strict=True):
-            if isinstance(request, PoolingRequest) and len(rows):
-                request.add_to_total(rows)
-            left.append(rows[len(rows) - len(request.logit_positions(count)) :])
-        return torch.cat(left)
 
 
 def check_hidden_states(model: Model) -> None:

@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from nanoinfer.engine.group import Group
+from nanoinfer.engine.hidden_states import HiddenReader
 from nanoinfer.engine.request import Request
 from nanoinfer.plugins.pooling.params import EmbeddingParams
 from nanoinfer.sampling.result import Sample
@@ -24,9 +25,8 @@ from nanoinfer.text.tokenizer import Tokenizer
 NOT_FINITE = 'The hidden states are not finite. Check the weights, or try dtype="float32".'
 
 
-class PoolingRequest(Request):
+class PoolingRequest(HiddenReader):
     params: EmbeddingParams
-    is_pooled = True
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -46,8 +46,8 @@ class PoolingRequest(Request):
         """The scheduler runs as many tokens as this says, so it says no more than one chunk."""
         return min(super().num_uncomputed, self.params.longest_chunk)
 
-    def add_to_total(self, hidden: Tensor) -> None:
-        """Add the next hidden states, [tokens, n_embd].
+    def read_hidden(self, hidden: Tensor) -> None:
+        """Add the next hidden states, [tokens, n_embd], to the total.
 
         `sum` chooses its order by the number of rows, so its rounding would depend on where the
         prompt was cut into chunks. `cumsum` adds one row after another.

@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from nanoinfer.plugins.structured.process import WorkerDied, grammars_for
-from nanoinfer.sampling.params import SamplingParams
+from nanoinfer.sampling.config import SamplingConfig
 from nanoinfer.text.tokenizer import Tokenizer
 
 Ids = tuple[int, ...]
@@ -27,7 +27,7 @@ Ids = tuple[int, ...]
 class FollowGrammar:
     """The logits processor of one prompt's `structured_outputs`."""
 
-    def __init__(self, params: SamplingParams, tokenizer: Tokenizer) -> None:
+    def __init__(self, params: SamplingConfig, tokenizer: Tokenizer) -> None:
         shape: Any = params.structured_outputs
         self.shape, self.grammars = shape, grammars_for(tokenizer)
         self.end_ids = [*tokenizer.end_token_ids, *(params.stop_token_ids or ())]

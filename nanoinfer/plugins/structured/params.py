@@ -6,7 +6,7 @@ from dataclasses import dataclass, fields
 from reprlib import repr as short
 from typing import Any, Self
 
-from nanoinfer.sampling.params import LogitsProcessor, SamplingParams
+from nanoinfer.sampling.config import LogitsProcessor, SamplingConfig
 from nanoinfer.text.tokenizer import Tokenizer
 from nanoinfer.validation import flag, list_of, refuse_option
 
@@ -48,7 +48,7 @@ class StructuredOutputsParams:
             [name] = given
             check_text(name, "".join(self.choice) if self.choice else getattr(self, name))
 
-    def logits_processor(self, params: SamplingParams, tokenizer: Tokenizer) -> LogitsProcessor:
+    def logits_processor(self, params: SamplingConfig, tokenizer: Tokenizer) -> LogitsProcessor:
         from nanoinfer.plugins.structured.grammar import FollowGrammar  # which imports torch
 
         return FollowGrammar(params, tokenizer)

@@ -15,7 +15,7 @@ from typing import NamedTuple
 from torch import Tensor
 
 from nanoinfer.plugins.tools.formats import SPACE
-from nanoinfer.sampling.params import LogitsProcessor
+from nanoinfer.sampling.config import LogitsProcessor
 from nanoinfer.text.tokenizer import Tokenizer
 
 
@@ -49,22 +49,38 @@ def tags_for(
     return None
 
 
-def start_of_answer(tags: ReasoningTags, tokenizer: Tokenizer, ids: list[int]) -> int | None:
-    """Return the index of the first token after the reasoning, or None if that has not ended.
+class AnswerFinder:
+    """Finds where an output's reasoning ends. As the output grows, it reads only the new tokens."""
 
-    We search the text, as the parser does, since a model may spell a tag out in several tokens.
-    """
-    tokens = [tokenizer.tokens[token_id] for token_id in ids]
-    text, end = b"".join(tokens), tags.end.encode()
-    if not (tags.is_open or text.lstrip(SPACE.encode()).startswith(tags.start.encode())):
-        return 0
-    if end not in text:
-        return None
-    return 1 + bisect_left(list(accumulate(map(len, tokens))), text.index(end) + len(end))
+    def __init__(self, tags: ReasoningTags, tokenizer: Tokenizer) -> None:
+        self.tags, self.tokens = tags, tokenizer.tokens
+        self.last_read: tuple[list[int], bytes, list[int]] = [], b"", [0]
+
+    def start_of_answer(self, ids: list[int]) -> int | None:
+        """Return the index of the first token after the reasoning, or None if that has not ended.
+
+        We search the text, as the parser does, since a model may spell a tag out in several tokens.
+        """
+        (text, offsets), tags, end = self.read(ids), self.tags, self.tags.end.encode()
+        if not (tags.is_open or text.lstrip(SPACE.encode()).startswith(tags.start.encode())):
+            return 0
+        at = text.find(end)
+        return None if at < 0 else bisect_left(offsets, at + len(end))
+
+    def read(self, ids: list[int]) -> tuple[bytes, list[int]]:
+        """Return the text of `ids`, and the offsets at which its tokens start and the last ends."""
+        old_ids, text, offsets = self.last_read
+        if ids[: len(old_ids)] != old_ids:  # another sample, or a rejected draft
+            old_ids, text, offsets = [], b"", [0]
+        new = [self.tokens[token_id] for token_id in ids[len(old_ids) :]]
+        offsets = [*offsets[:-1], *accumulate(map(len, new), initial=len(text))]
+        text += b"".join(new)
+        self.last_read = list(ids), text, offsets
+        return text, offsets
 
 
 def count_reasoning(tags: ReasoningTags, tokenizer: Tokenizer, ids: list[int]) -> int:
-    start = start_of_answer(tags, tokenizer, ids)
+    start = AnswerFinder(tags, tokenizer).start_of_answer(ids)
     return len(ids) if start is None else start
 
 
@@ -84,7 +100,7 @@ class ReasonFirst:
         end_ids: Set[int],
     ) -> None:
         self.tags, self.budget = tags, budget
-        self.for_answer, self.tokenizer = for_answer, tokenizer
+        self.for_answer, self.finder = for_answer, AnswerFinder(tags, tokenizer)
         self.start_id, self.end_id = tokenizer.added[tags.start], tokenizer.added[tags.end]
         # Special tokens are missing from the parser's text, and an answer may be still to come.
         unseen = tokenizer.special_ids - {self.end_id}
@@ -94,7 +110,7 @@ class ReasonFirst:
         self.gap = ids if len(ids) == 1 else []
 
     def __call__(self, prompt_ids: list[int], output_ids: list[int], logits: Tensor) -> Tensor:
-        start = start_of_answer(self.tags, self.tokenizer, output_ids)
+        start = self.finder.start_of_answer(output_ids)
         if start is None:
             return self.while_reasoning(len(output_ids) - (not self.tags.is_open), logits)
         if self.for_answer is None:
