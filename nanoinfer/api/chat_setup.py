@@ -32,7 +32,8 @@ from nanoinfer.plugins.tools.grammar import tool_grammar
 from nanoinfer.plugins.tools.parser import MessageParser
 from nanoinfer.plugins.tools.reasoning import ReasoningTags, tags_for
 from nanoinfer.plugins.tools.xml_arguments import XmlMessageParser
-from nanoinfer.sampling.params import Constraint, SamplingParams
+from nanoinfer.sampling.config import Constraint
+from nanoinfer.sampling.params import SamplingParams
 from nanoinfer.text.chat import compile_template, render
 from nanoinfer.text.settings import named_tokens
 from nanoinfer.text.tokenizer import Tokenizer
