@@ -15,16 +15,15 @@ from contextlib import ExitStack
 from pathlib import Path
 from statistics import median
 
-import gguf
 import numpy as np
 import torch
 
-from benchmarks.race.baselines import BASELINES, MODELS, OURS
+from benchmarks.race.baselines import BASELINES, MODELS, OURS, RANDOM_MODEL
 from benchmarks.race.quality import WINDOWS, course_prose
+from benchmarks.race.schedule import SHORT
 from benchmarks.race.work_folder import WorkFolder
 from benchmarks.race.worker import ROOT, Worker
 from benchmarks.race.workloads import WORKLOADS, Request, Run, draw_requests, tokens_per_second
-from benchmarks.random_models import LLAMA_1B, llama_shapes
 from nanoinfer.bench.machine import describe_machine
 from nanoinfer.bench.quality import cut_into_windows, kl_divergence, predict
 from nanoinfer.loading.building import build_from_floats
@@ -32,50 +31,9 @@ from nanoinfer.loading.checkpoints.opening import open_checkpoint
 from nanoinfer.loading.config import LoadConfig
 from nanoinfer.loading.registry import model_class
 from nanoinfer.text.tokenizer import Tokenizer
-from nanoinfer.text.vocabulary import byte_spellings
 
 PEER = "llama.cpp"
-TIMED = ["decode-1", "decode-8", "decode-32", "prefill"]
 TEXTS, PROMPT_TOKENS, NEW_TOKENS = 8, 48, 32  # for the greedy answers
-
-
-def write_random_model(path: Path) -> None:
-    """Write the 1B shape in float16, with a made-up vocabulary of full size."""
-    sizes, writer = LLAMA_1B, gguf.GGUFWriter(path, "llama", use_temp_file=True)
-    writer.add_block_count(sizes["num_hidden_layers"])
-    writer.add_context_length(sizes["max_position_embeddings"])
-    writer.add_embedding_length(sizes["hidden_size"])
-    writer.add_feed_forward_length(sizes["intermediate_size"])
-    writer.add_head_count(sizes["num_attention_heads"])
-    writer.add_head_count_kv(sizes["num_key_value_heads"])
-    writer.add_layer_norm_rms_eps(1e-5)
-    letters = list(byte_spellings().values())
-    words = ("".join(word) for n in (1, 2, 3) for word in itertools.product(letters, repeat=n))
-    tokens = list(itertools.islice(words, sizes["vocab_size"]))
-    writer.add_tokenizer_model("gpt2")
-    writer.add_tokenizer_pre("gpt-2")
-    writer.add_token_list(tokens)
-    writer.add_token_merges([f"{token[:-1]} {token[-1]}" for token in tokens[256:]])
-    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, sizes["num_hidden_layers"])
-    for name, shape in llama_shapes(sizes):
-        weight = torch.ones(shape) if len(shape) == 1 else torch.randn(shape).mul_(0.02).half()
-        writer.add_tensor(names.get_name(name, try_suffixes=[".weight"]), weight.numpy())
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
-
-
-def random_model(work_folder: WorkFolder, kind: str) -> Path:
-    folder = work_folder.folder / "models" / "llama-1b" / f"{PEER}-{kind}"
-    if not folder.exists():
-        (unfinished := folder.with_name("unfinished")).mkdir(parents=True, exist_ok=True)
-        write_random_model(exact := folder.with_name(f"{PEER}.gguf"))  # which `convert` starts from
-        with work_folder.worker(PEER) as worker:
-            worker.call("convert", "", unfinished, {"format": kind})
-        unfinished.rename(folder)
-        exact.unlink()
-    return folder
 
 
 def settings_of(engine: str, workload: str = "") -> dict:
@@ -90,17 +48,18 @@ def start(stack: ExitStack, work_folder: WorkFolder, folder: Path) -> dict[str, 
 
 
 def speed(work_folder: WorkFolder, kind: str, rounds: int) -> None:
-    folder = random_model(work_folder, kind)
+    folder = work_folder.convert(PEER, RANDOM_MODEL, {"format": kind})
     print(f"{describe_machine()}\n{kind + ', tokens/s':18}{OURS:>11}{PEER:>11}  ratio")
     with ExitStack() as stack:
         workers = start(stack, work_folder, folder)
-        for name in TIMED:
+        for name in SHORT:
+            [phase] = WORKLOADS[name].phases
             rates: dict[str, list[float]] = {OURS: [], PEER: []}
             for number, engine in itertools.product(range(rounds + 1), workers):
                 requests = draw_requests(WORKLOADS[name], (name, number))
                 run = Run(*workers[engine].call("generate", requests, settings_of(engine, name)))
                 if number:  # the first round is the warm-up
-                    rates[engine].append(tokens_per_second(WORKLOADS[name].phase, requests, run))
+                    rates[engine].append(tokens_per_second(phase, requests, run))
             ratio = median(ours / theirs for ours, theirs in zip(*rates.values(), strict=True))
             print(f"{name:18}{median(rates[OURS]):11.1f}{median(rates[PEER]):11.1f}{ratio:7.2f}")
         ours, theirs = (worker.call("peak_memory") / 1e6 for worker in workers.values())

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors.torch import save_file
+from safetensors.torch import load_file, save_file
 
 from nanoinfer import GPTConfig
 from nanoinfer.models.llama_config import read_config
@@ -139,10 +139,65 @@ def save_random_model(folder: Path, settings: Settings, dtype: torch.dtype) -> i
     return sum(weight.nbytes for weight in weights.values())
 
 
-def save_vocabulary(folder: Path, size: int) -> int:
-    """Write a vocabulary of that many tokens, and return the id of the one that ends a text."""
+def made_up_tokens(count: int) -> list[str]:
+    """Return every byte, then pairs of bytes, then triples."""
     letters = list(byte_spellings().values())
     words = ("".join(word) for n in (1, 2, 3) for word in itertools.product(letters, repeat=n))
-    tokens = [*itertools.islice(words, size - 1), END_OF_TEXT]
+    return list(itertools.islice(words, count))
+
+
+def merges_of(tokens: list[str]) -> list[tuple[str, str]]:
+    return [(token[:-1], token[-1]) for token in tokens if len(token) > 1]
+
+
+def save_vocabulary(folder: Path, size: int) -> int:
+    """Write a vocabulary of that many tokens, and return the id of the one that ends a text."""
+    tokens = [*made_up_tokens(size - 1), END_OF_TEXT]
     (folder / "vocab.json").write_text(json.dumps({token: i for i, token in enumerate(tokens)}))
     return size - 1
+
+
+def save_tokenizer_json(folder: Path, size: int) -> None:
+    """Replace `vocab.json` with the kind of file that a real Llama has, which is slower to read."""
+    from tokenizers import Tokenizer, decoders, models, pre_tokenizers
+
+    tokens = made_up_tokens(size - 1)
+    ids = {token: i for i, token in enumerate(tokens)}
+    tokenizer = Tokenizer(models.BPE(ids, merges_of(tokens)))
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    tokenizer.decoder = decoders.ByteLevel()
+    tokenizer.add_special_tokens([END_OF_TEXT])
+    tokenizer.save(str(folder / "tokenizer.json"))
+    (folder / "vocab.json").unlink()
+
+
+def save_as_gguf(folder: Path, path: Path) -> None:
+    """Write a random Llama again as a GGUF file. llama.cpp's converter refuses its tokenizer."""
+    import gguf
+
+    config = read_config(json.loads((folder / "config.json").read_text()))
+    writer = gguf.GGUFWriter(path, "llama")
+    writer.add_block_count(config.n_layer)
+    writer.add_context_length(config.n_positions)
+    writer.add_embedding_length(config.n_embd)
+    writer.add_feed_forward_length(config.n_inner)
+    writer.add_head_count(config.n_head)
+    writer.add_head_count_kv(config.n_kv_head)
+    writer.add_layer_norm_rms_eps(config.rms_norm_eps)
+    tokens = made_up_tokens(config.vocab_size)
+    writer.add_tokenizer_model("gpt2")
+    writer.add_tokenizer_pre("gpt-2")
+    writer.add_token_list(tokens)
+    writer.add_token_merges([" ".join(pair) for pair in merges_of(tokens)])
+    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config.n_layer)
+    for name, weight in load_file(folder / "model.safetensors").items():
+        if name.endswith(("q_proj.weight", "k_proj.weight")):
+            # llama.cpp's RoPE pairs neighbours, where transformers' pairs the two halves of a head.
+            halves = weight.view(-1, 2, config.head_dim // 2, config.n_embd)
+            weight = halves.transpose(1, 2).reshape(weight.shape)
+        weight = weight.float() if weight.ndim == 1 else weight.half()
+        writer.add_tensor(names.get_name(name, try_suffixes=[".weight"]), weight.numpy())
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()

@@ -81,9 +81,13 @@ class Book:
             "The course": [COURSE, *self.found("notebooks/*.ipynb")],
             "The project": self.found("tutorials/project/*.md"),
             "Terms": [GLOSSARY],
-            "Guides": guides,
-            "Reference": [file for file in reference if file not in guides],
+            "Guides": self.with_subpages(guides),
+            "Reference": self.with_subpages([file for file in reference if file not in guides]),
         }
+
+    def with_subpages(self, files: list[str]) -> list[str]:
+        """Follow each page with those in the folder of its name, as docs/race.md has docs/race/."""
+        return [page for file in files for page in [file, *self.found(f"{file[:-3]}/*.md")]]
 
     def write_pages(self) -> None:
         course = self.read(COURSE)

@@ -71,6 +71,12 @@ def test_the_course_comes_first_and_the_docs_are_in_the_readmes_order(root):
     ]
 
 
+def test_a_page_is_followed_by_those_in_the_folder_of_its_name(root):
+    (root / "docs/m").mkdir()
+    (root / "docs/m/part.md").write_text("# Part")
+    assert Book(root, root / "pages").files[-3:] == ["docs/m.md", "docs/m/part.md", "docs/a.md"]
+
+
 def test_a_page_of_the_docs_that_the_readme_leaves_out_is_an_error(root):
     (root / "docs/new.md").write_text("# New")
     with pytest.raises(SystemExit, match=r"list docs/new\.md"):

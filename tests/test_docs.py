@@ -7,6 +7,7 @@ import pytest
 
 ROOT = Path(__file__).parent.parent
 README, DOCS = ROOT / "README.md", sorted(ROOT.glob("docs/*.md"))
+SUBPAGES = sorted(ROOT.glob("docs/*/*.md"))
 COURSE, CHAPTERS = ROOT / "tutorials/README.md", sorted(ROOT.glob("tutorials/[0-9]*.md"))
 
 
@@ -22,7 +23,7 @@ def anchors_in(page):
     return [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
 
 
-@pytest.mark.parametrize("page", [README, *DOCS, COURSE], ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [README, *DOCS, *SUBPAGES, COURSE], ids=lambda page: page.name)
 def test_every_link_leads_somewhere(page):
     for file, anchor in links_in(page):
         assert file.exists()

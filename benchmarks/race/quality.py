@@ -19,7 +19,7 @@ WINDOWS = 4
 
 
 def course_prose() -> str:
-    """The course without its code and tables: English that neither model was trained on."""
+    """The course without its code and tables: English that none of the models was trained on."""
     text = "".join(path.read_text("utf-8") for path in sorted(ROOT.glob("tutorials/0*.md")))
     return re.sub(r"^```.*?^```\n+|^\|[^\n]*\n+", "", text, flags=re.DOTALL | re.MULTILINE)
 

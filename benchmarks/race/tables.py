@@ -3,18 +3,8 @@
 from collections.abc import Iterable
 from statistics import median
 
-from benchmarks.race.results import GOALS, LONGEST_START_UP_DELAY, Cell, Entry, Results
-
-TITLES = {"gpt2": "GPT-2", "smollm2": "SmolLM2-135M", "granite-moe": "Granite 3.1 1B-A400M"}
-CELL_TITLES = {
-    "prefill": "Prefill",
-    "decode-1": "Decode, batch 1",
-    "decode-8": "Decode, batch 8",
-    "decode-32": "Decode, batch 32",
-    "long-prefill": "Long prefill",
-    "long-decode": "Long decode",
-    "mixed": "Mixed load",
-}
+from benchmarks.race.results import GOALS, Cell, Entry, Results, StartUp
+from benchmarks.race.titles import CELL_TITLES, TITLES, format_title, race_title
 
 
 def markdown(results: Results) -> str:
@@ -22,27 +12,44 @@ def markdown(results: Results) -> str:
     for model in unique(entry.model for entry in results.entries):
         if cells := [cell for cell in results.cells if cell.model == model]:
             parts += [f"### {TITLES[model]}", speed_table(cells)]
-    if results.entries:
+    if results.start_ups:
+        parts += ["### Start-up", start_up_table(results.start_ups)]
+    if any(entry.peak_memory or entry.kl_divergence is not None for entry in results.entries):
         parts += ["### Memory and quality", entries_table(results.entries)]
-    absences = unique(
-        f"- {e.engine}, {e.bits} bits: {e.absent}." for e in results.entries if e.absent
-    )
-    if absences:
-        parts += ["Why a cell is empty:", "\n".join(absences)]
+    if lines := absences(results.entries):
+        parts += ["Why a cell is empty:", "\n".join(lines)]
     return "\n\n".join(parts)
+
+
+def absences(entries: list[Entry]) -> list[str]:
+    """Return a line for each engine and reason, which says where it applies unless everywhere."""
+    found: dict[tuple[str, str], list[tuple[Entry, str]]] = {}
+    for entry in entries:
+        for workload, reason in ({"": entry.absent} if entry.absent else entry.gaps).items():
+            found.setdefault((entry.engine, reason), []).append((entry, workload))
+    lines = []
+    for (engine, reason), places in found.items():
+        own, where = [entry for entry in entries if entry.engine == engine], [engine]
+        if len(models := unique(e.model for e, _ in places)) < len({e.model for e in own}):
+            where.append(" and ".join(TITLES[model] for model in models))
+        formats = unique(entry.bits for entry, _ in places)
+        if len(formats) < len({entry.bits for entry in own if entry.model in models}):
+            where.append(" and ".join(map(format_title, formats)))
+        if workloads := unique(f"`{workload}`" for _, workload in places if workload):
+            where.append(" and ".join(workloads))
+        lines.append(f"- {', '.join(where)}: {reason}.")
+    return lines
 
 
 def describe(results: Results) -> str:
     versions = ", ".join(f"{name} {version}" for name, version in results.versions.items())
     text = f"{results.machine}. {versions}."
     if limits := [limits for cell in results.cells for limits in cell.limits]:
-        rounds = unique(str(len(cell.limits)) for cell in results.cells)
         bandwidth = spread([limit["bytes"] / 1e9 for limit in limits], ".1f")
         arithmetic = spread([limit["operations"] / 1e9 for limit in limits], ".0f")
         text += (
             f"\nThe limits were {bandwidth} GB/s and {arithmetic} GFLOP/s."
-            f"\nRates are in tokens a second: the median of {' or '.join(rounds)} rounds, then the"
-            " least and the most."
+            "\nRates are in tokens a second: the median of the rounds, then the least and the most."
         )
     return text
 
@@ -50,10 +57,16 @@ def describe(results: Results) -> str:
 def speed_table(cells: list[Cell]) -> str:
     engines, rows = unique(engine for cell in cells for engine in cell.rates), []
     for cell in cells:
-        rates = [spread(cell.rates.get(engine), ".0f") for engine in engines]
+        rates = [rate_spread(cell.rates.get(engine)) for engine in engines]
         shares = [show(cell.share(limit), ".0%") for limit in ("bytes", "operations")]
-        rows.append([cell.bits, CELL_TITLES[cell.name], *rates, verdict(cell), *shares])
-    return table(["Bits", "Work", *engines, "Ratio", "Of bandwidth", "Of multiply-adds"], rows)
+        work = [format_title(cell.bits), CELL_TITLES[cell.name], len(cell.limits)]
+        rows.append([*work, *rates, verdict(cell), *shares])
+    head = ["Format", "Work", "Rounds", *engines, "Ratio", "Of bandwidth", "Of multiply-adds"]
+    return table(head, rows)
+
+
+def rate_spread(rates: list[float] | None) -> str:
+    return spread(rates, ".1f" if rates and median(rates) < 100 else ".0f")
 
 
 def verdict(cell: Cell) -> str:
@@ -63,31 +76,35 @@ def verdict(cell: Cell) -> str:
     return ratio if cell.ratio >= 1 else f"**{ratio}, lost**"
 
 
+def start_up_table(start_ups: list[StartUp]) -> str:
+    rows = []
+    for start in start_ups:
+        times = [spread(seconds, ".2f") for seconds in (start.seconds, start.import_torch)]
+        what = [race_title(start.model, start.bits), start.engine, start.source]
+        rows.append([*what, len(start.seconds), *times])
+    head = ["Model", "Engine", "From", "Rounds", "Seconds to the first token", "`import torch`"]
+    return table(head, rows)
+
+
 def entries_table(entries: list[Entry]) -> str:
     """Peak memory, and then the KL divergence."""
+    entries = [entry for entry in entries if not entry.absent]
     engines, texts = unique(entry.engine for entry in entries), {}
     for entry in entries:
         memory = f"{entry.peak_memory / 1e6:.0f} MB" if entry.peak_memory else ""
         divergence = "" if entry.kl_divergence is None else f"KL {abs(entry.kl_divergence):.5f}"
-        row = texts.setdefault((TITLES[entry.model], entry.bits), dict.fromkeys(engines, ""))
+        row = texts.setdefault(race_title(entry.model, entry.bits), dict.fromkeys(engines, ""))
         row[entry.engine] = ", ".join(filter(None, [memory, divergence]))
-    return table(["Model", "Bits", *engines], [[*key, *row.values()] for key, row in texts.items()])
+    return table(["Model", *engines], [[key, *row.values()] for key, row in texts.items()])
 
 
 def goals_table(results: Results) -> str:
     rows = []
-    for goal in GOALS:
-        if figures := goal.figures(results):
-            met, (worst, cell) = sum(figure >= goal.least for figure, _ in figures), figures[0]
-            outcome = "Met" if met == len(figures) else "**Missed**"
-            where = f"{TITLES[cell.model]}, {cell.bits} bits, {CELL_TITLES[cell.name].lower()}"
-            count = f"{met} of {len(figures)}"
-            rows.append([goal.text, outcome, count, f"{worst:{goal.style}}: {where}"])
-    if (delay := results.start_up_delay) is not None:
-        ours, bare = (spread(results.start_up[k], ".2f") for k in ("first token", "import torch"))
-        outcome = "Met" if delay <= LONGEST_START_UP_DELAY else "**Missed**"
-        figure = f"{delay:.2f} s later: {ours} s against {bare} s"
-        rows.append(["The first token within a second of `import torch`", outcome, "", figure])
+    for goal, judge in GOALS.items():
+        if outcomes := judge(results):
+            met = sum(outcome.margin >= 0 for outcome in outcomes)
+            result = "Met" if met == len(outcomes) else "**Missed**"
+            rows.append([goal, result, f"{met} of {len(outcomes)}", min(outcomes).text])
     return table(["Goal", "Result", "Cells that meet it", "The worst"], rows)
 
 

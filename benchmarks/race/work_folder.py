@@ -3,6 +3,7 @@
 env/                the peers' Python
 llama_cpp_python-*/ llama.cpp's source, and llama.cpp/ its build
 models/gpt2/        the model in each engine's formats
+quality/            the exact logits, and each KL divergence that has been measured
 logs/               what each engine printed
 """
 
@@ -13,11 +14,14 @@ import subprocess
 import sys
 import tarfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from importlib.metadata import version
 from pathlib import Path
 
-from benchmarks.race.baselines import BASELINES, MODELS, OURS
+import torch
+
+from benchmarks import random_models
+from benchmarks.race.baselines import BASELINES, IK, MODELS, OURS, RANDOM_MODEL
 from benchmarks.race.worker import Worker
 from nanoinfer import __version__
 from nanoinfer.loading.hub import find_model
@@ -33,8 +37,9 @@ CMAKE_FLAGS = [
 
 
 class WorkFolder:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, ik_llama: Path | None = None) -> None:
         self.folder = folder.resolve()
+        self.ik_llama = ik_llama and ik_llama.resolve()  # its llama-batched-bench, ready built
         self.python = self.folder / "env/bin/python"
         self.llama_source = self.folder / f"llama_cpp_python-{LLAMA_CPP_PYTHON}"
         self.llama_build = self.folder / "llama.cpp"
@@ -62,7 +67,9 @@ class WorkFolder:
 
     def worker(self, engine: str) -> Worker:
         module = BASELINES[engine].module
-        log = self.folder / "logs" / f"{module}.log"
+        log = self.folder / "logs" / f"{engine}.log"
+        if engine.startswith(IK):
+            return Worker(Path(sys.executable), module, {"IK_LLAMA": str(self.ik_llama)}, log)
         if engine in (OURS, "transformers"):  # the project pins a newer one than the converters
             return Worker(Path(sys.executable), module, {}, log)
         self.install_peers()
@@ -74,32 +81,68 @@ class WorkFolder:
         }
         return Worker(self.python, module, environment, log)
 
+    def checkpoint(self, model: str) -> Path:
+        """Return the folder of the model as transformers saves it."""
+        if model != RANDOM_MODEL:
+            return find_model(MODELS[model])
+        folder = self.folder / "models" / model / "random"
+        if not folder.exists():
+            config = random_models.LLAMA_1B | {"architectures": ["LlamaForCausalLM"]}
+            with unfinished(folder) as new:
+                new.rmdir()
+                random_models.save_random_model(new, config | {"dtype": "float16"}, torch.float16)
+                random_models.save_tokenizer_json(new, config["vocab_size"])
+        return folder
+
+    def source(self, engine: str, model: str, kind: str) -> Path:
+        """Return the folder from which an engine converts the model to that kind of format."""
+        if engine == "OpenVINO" and kind.startswith("int"):
+            return self.convert(engine, model, {"format": "fp16"})
+        if model == "gpt2" and engine != "transformers":  # its own file breaks the converters
+            return self.convert("transformers", model, {"format": "float32"})
+        return self.checkpoint(model)
+
     def convert(self, engine: str, model: str, settings: dict) -> Path:
         """Return the folder of the model in the format that `settings` name."""
+        engine = settings.get("converter", engine)
         folder = self.folder / "models" / model / f"{engine}-{settings['format']}"
         if not folder.exists():
-            if engine == "transformers":
-                source = find_model(MODELS[model])
-            else:
-                source = self.convert("transformers", model, {"format": "float32"})
+            source = self.source(engine, model, settings["format"])
             print(f"Converting {model} for {folder.name}", file=sys.stderr)
-            unfinished = folder.with_name("unfinished")
-            shutil.rmtree(unfinished, ignore_errors=True)
-            unfinished.mkdir(parents=True)
-            with self.worker(engine) as worker:
-                worker.call("convert", source, unfinished, settings)
-            unfinished.rename(folder)
+            with ExitStack() as stack:
+                new = stack.enter_context(unfinished(folder))
+                if (engine, model) == ("llama.cpp", RANDOM_MODEL):
+                    exact = folder.with_name("llama.cpp.gguf")  # which its `convert` starts from
+                    stack.callback(exact.unlink, missing_ok=True)
+                    random_models.save_as_gguf(source, exact)
+                stack.enter_context(self.worker(engine)).call("convert", source, new, settings)
         return folder
+
+    def files(self, engine: str, model: str, settings: dict) -> Path:
+        """Return the folder that an engine loads with these settings."""
+        if "format" in settings:
+            return self.convert(engine, model, settings)
+        return self.checkpoint(model)
 
     @contextmanager
     def load(self, engine: str, model: str, settings: dict) -> Iterator[Worker]:
-        if "format" in settings:
-            folder = self.convert(engine, model, settings)
-        else:
-            folder = find_model(MODELS[model])
+        folder = self.files(engine, model, settings)
         with self.worker(engine) as worker:
             worker.call("load", folder, settings, len(os.sched_getaffinity(0)))
             yield worker
+
+
+@contextmanager
+def unfinished(folder: Path) -> Iterator[Path]:
+    """Yield an empty folder, which becomes `folder` only if it is filled without an error."""
+    new = folder.with_name(f"{folder.name}.unfinished")
+    shutil.rmtree(new, ignore_errors=True)
+    new.mkdir(parents=True)
+    try:
+        yield new
+        new.rename(folder)
+    finally:
+        shutil.rmtree(new, ignore_errors=True)
 
 
 def run(*command: object) -> None:
@@ -108,8 +151,12 @@ def run(*command: object) -> None:
         raise SystemExit(f"This failed: {' '.join(words)}")
 
 
-def versions(engines: list[str]) -> dict[str, str]:
+def versions(engines: list[str], ik_llama: Path | None) -> dict[str, str]:
     pins = dict(re.findall(r"^([\w-]+)==(\S+)", REQUIREMENTS.read_text(), re.MULTILINE))
     pins |= {"nanoinfer": __version__, "llama-cpp-python": LLAMA_CPP_PYTHON}
     pins |= {name: version(name) for name in ["torch", *{"transformers"} & set(engines)]}
-    return {name: pins[name] for name in ["torch", *(BASELINES[e].package for e in engines)]}
+    if ik_llama:
+        printed = subprocess.run([ik_llama, "--version"], capture_output=True, text=True).stderr
+        pins[IK] = [*re.findall(r"^version: (.*)", printed, re.MULTILINE), "unknown"][0]
+    packages = ["torch", *(BASELINES[engine].package for engine in engines)]
+    return {name: pins[name] for name in packages if name in pins}

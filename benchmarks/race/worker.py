@@ -7,17 +7,29 @@ calls the process is stopped, so its threads cannot spin while another engine ru
 import importlib
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
+import time
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from benchmarks.race.workloads import Request, Run
+from benchmarks.race.workloads import WORKLOADS, Request, Run, converse
 
 ROOT = Path(__file__).parents[2]
+
+
+class EngineFailed(SystemExit):
+    """It ends the program, unless the race catches it to go on without a peer."""
+
+    def __init__(self, module: str, method: str, log: Path, status: int) -> None:
+        log_tail = log.read_text(errors="replace")[-2000:]
+        super().__init__(f"{log_tail}\n{module} failed in {method}. See {log}.")
+        errors = re.findall(r"^[\w.]*(?:Error|Exception): .*", log_tail, re.MULTILINE)
+        cause = errors[-1][:200].rstrip(" .:") if errors else f"exit status {status}"
+        self.reason = f"it failed in `{method}`, with `{cause}`"
 
 
 class Worker:
@@ -26,7 +38,7 @@ class Worker:
     def __init__(
         self, python: Path, module: str, environment: dict[str, str], log: Path, root: Path = ROOT
     ) -> None:
-        self.module, self.log = module, log
+        self.module, self.log, self.start_time = module, log, time.perf_counter()
         with log.open("w") as errors:
             self.process = subprocess.Popen(
                 [python, "-m", __name__, module],
@@ -40,12 +52,21 @@ class Worker:
 
     def call(self, method: str, *arguments: object) -> Any:
         self.process.send_signal(signal.SIGCONT)
-        print(json.dumps([method, arguments], default=str), file=self.process.stdin, flush=True)
+        with suppress(BrokenPipeError):  # then there is no response either
+            line = json.dumps([method, arguments], default=str)
+            print(line, file=self.process.stdin, flush=True)
         if not (response := self.process.stdout.readline()):
-            log_tail = self.log.read_text(errors="replace")[-2000:]
-            raise SystemExit(f"{log_tail}\n{self.module} failed in {method}. See {self.log}.")
+            raise EngineFailed(self.module, method, self.log, self.process.wait())
         self.process.send_signal(signal.SIGSTOP)
         return json.loads(response)
+
+    def run(self, workload: str, requests: list[Request], settings: dict) -> Run:
+        if conversations := WORKLOADS[workload].conversations:
+            return Run(*self.call("converse", requests, conversations, settings))
+        return Run(*self.call("generate", requests, settings))
+
+    def has_ended(self) -> bool:
+        return self.process.poll() is not None
 
     def __enter__(self) -> "Worker":
         return self
@@ -53,6 +74,9 @@ class Worker:
     def __exit__(self, *_: object) -> None:
         self.process.kill()
         self.process.wait()
+        self.process.stdout.close()
+        with suppress(BrokenPipeError):
+            self.process.stdin.close()
 
 
 class Methods:
@@ -70,15 +94,25 @@ class Methods:
     def generate(self, requests: list, settings: dict) -> Run:
         return self.engine.generate([Request(*request) for request in requests], settings)
 
+    def converse(self, requests: list, conversations: int, settings: dict) -> Run:
+        turns = [Request(*request) for request in requests]
+        lengths = [len(prompt) + new_tokens for prompt, new_tokens in turns[-conversations:]]
+        return converse(self.engine.start_conversations(lengths, settings), turns, conversations)
+
     def save_logits(self, window: list[int], path: str) -> None:
+        import numpy as np
+
         np.save(path, self.engine.logits(window))
 
     def sizes(self) -> dict[str, int]:
         return self.engine.sizes()
 
     def peak_memory(self) -> int:
-        status = Path("/proc/self/status").read_text()
-        return 1024 * int(status.partition("VmHWM:")[2].split()[0])
+        """Return that of this process, or of a program that it ran if that is more."""
+        import resource  # Windows has none, and the tests import this module there too
+
+        own = int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0])
+        return 1024 * max(own, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
 
 
 def serve(module: str) -> None:

@@ -7,20 +7,36 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from benchmarks.race.workloads import Request, Run
+from benchmarks.race.engines import engine_options
+from benchmarks.race.workloads import Reply, Request, Run
 from nanoinfer import LLM, SamplingParams
-from nanoinfer.bench.quality import predict
 from nanoinfer.models.experts import MatrixStack
 from nanoinfer.models.layers import Linear
+
+
+def convert(source: Path, folder: Path, settings: dict) -> None:
+    """Do what `python -m nanoinfer.quantize` does."""
+    from nanoinfer.loading.config import LoadConfig
+    from nanoinfer.loading.saved.writing import save_quantised
+
+    folder.rmdir()  # it makes the folder itself
+    save_quantised(LoadConfig(source, quantization=settings["format"], device="cpu"), folder)
 
 
 class Engine:
     def __init__(self, folder: Path, settings: dict, threads: int) -> None:
         torch.set_num_threads(threads)
-        self.llm = LLM(folder, device="cpu", **settings)
+        self.llm = LLM(folder, device="cpu", **engine_options(settings))
 
     def generate(self, requests: list[Request], settings: dict) -> Run:
         self.llm.reset_prefix_cache()
+        return self.timed(requests)
+
+    def start_conversations(self, lengths: list[int], settings: dict) -> Reply:
+        self.llm.reset_prefix_cache()
+        return lambda _, request: self.timed([request])
+
+    def timed(self, requests: list[Request]) -> Run:
         prompts = [{"prompt_token_ids": request.prompt} for request in requests]
         params = [SamplingParams(temperature=0, ignore_eos=True, max_tokens=n) for _, n in requests]
         start = time.time()  # the clock of a request's metrics
@@ -30,6 +46,8 @@ class Engine:
         return Run(first_token, seconds, [result.outputs[0].token_ids for result in results])
 
     def logits(self, window: list[int]) -> np.ndarray:
+        from nanoinfer.bench.quality import predict
+
         return predict(self.llm.engine.runner.model, window).numpy()
 
     def sizes(self) -> dict[str, int]:

@@ -12,27 +12,28 @@ import openvino as ov
 import openvino_genai as genai
 
 from benchmarks.race.engines import second_half
-from benchmarks.race.workloads import Request, Run, find_leaders
+from benchmarks.race.workloads import Reply, Request, Run, find_leaders
 
-MODEL = "openvino_model.xml"
+MODEL, CACHE = "openvino_model.xml", "compiled"
 
 
 def convert(source: Path, folder: Path, settings: dict) -> None:
+    """Export floats from transformers' files. For integers, `source` is the export in fp16."""
+    mode, _, group = settings["format"].partition("+")
+    if not mode.startswith("int"):
+        command = Path(sys.executable).with_name("optimum-cli"), "export", "openvino"
+        flags = "--task", "text-generation-with-past", "--weight-format", mode
+        if subprocess.run([*command, "--model", source, *flags, folder]).returncode:
+            raise RuntimeError("optimum-cli could not export the model.")
+        return
+
     import nncf
 
-    exact = folder.with_name("openvino")  # for every format to start from
-    if not exact.exists():
-        command = Path(sys.executable).with_name("optimum-cli"), "export", "openvino"
-        flags = "--task", "text-generation-with-past", "--weight-format", "fp32"
-        subprocess.run([*command, "--model", source, *flags, folder / "exact"], check=True)
-        (folder / "exact").rename(exact)
-    shutil.copytree(exact, folder, dirs_exist_ok=True, ignore=lambda *_: ["openvino_model.bin"])
-    model = ov.Core().read_model(exact / MODEL)
-    mode, _, group = settings["format"].partition("+")
-    if mode.startswith("int"):
-        mode = nncf.CompressWeightsMode(mode)
-        model = nncf.compress_weights(model, mode=mode, group_size=int(group or -1))
-    ov.save_model(model, folder / MODEL, compress_to_fp16=mode == "fp16")
+    others = shutil.ignore_patterns("openvino_model.bin", CACHE)
+    shutil.copytree(source, folder, dirs_exist_ok=True, ignore=others)
+    model, mode = ov.Core().read_model(source / MODEL), nncf.CompressWeightsMode(mode)
+    model = nncf.compress_weights(model, mode=mode, group_size=int(group or -1))
+    ov.save_model(model, folder / MODEL, compress_to_fp16=False)
 
 
 class Engine:
@@ -44,10 +45,12 @@ class Engine:
             "KV_CACHE_PRECISION": settings["cache"],
             "DYNAMIC_QUANTIZATION_GROUP_SIZE": settings["activation_group"],
         }
+        if settings["keep_compiled"]:
+            self.properties["CACHE_DIR"] = str(folder / CACHE)
         scheduler = genai.SchedulerConfig()
         scheduler.enable_prefix_caching = True
-        scheduler.max_num_batched_tokens = 1024  # any prompt in one step
-        scheduler.num_kv_blocks = 96  # of 32 tokens: enough for any workload
+        scheduler.max_num_batched_tokens = settings["step_tokens"]
+        scheduler.num_kv_blocks = settings["blocks"]  # of 32 tokens
         self.pipeline = genai.ContinuousBatchingPipeline(folder, scheduler, "CPU", self.properties)
 
     def add(self, index: int, request: Request) -> Any:
@@ -67,6 +70,10 @@ class Engine:
         seconds = time.perf_counter() - start
         outputs = [handles[i].read_all()[0].generated_ids for i in range(len(requests))]
         return Run(first_token, seconds, outputs)
+
+    def start_conversations(self, lengths: list[int], settings: dict) -> Reply:
+        """Its prefix cache is never emptied, so a turn is a request like any other."""
+        return lambda _, request: self.generate([request], settings)
 
     def logits(self, window: list[int]) -> np.ndarray:
         """The pipelines give no logits, so this runs the same file on the plain runtime."""

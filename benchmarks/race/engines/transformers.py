@@ -1,5 +1,6 @@
 """transformers: `generate` for requests of one length, and its continuous batching for a mix."""
 
+import copy
 import shutil
 import time
 from pathlib import Path
@@ -9,7 +10,7 @@ import torch
 import transformers
 
 from benchmarks.race.engines import second_half
-from benchmarks.race.workloads import Request, Run
+from benchmarks.race.workloads import Reply, Request, Run, best_match
 
 
 class Stopwatch(list[float]):
@@ -40,6 +41,9 @@ class Engine:
     def generate(self, requests: list[Request], settings: dict) -> Run:
         if "continuous" in settings:
             return self.generate_continuously(requests, settings["continuous"])
+        return self.generate_together(requests)
+
+    def generate_together(self, requests: list[Request], **options: object) -> Run:
         ids, times = torch.tensor([request.prompt for request in requests]), Stopwatch()
         start = time.perf_counter()
         with torch.inference_mode():
@@ -50,6 +54,7 @@ class Engine:
                 do_sample=False,
                 eos_token_id=None,
                 streamer=times,
+                **options,
             )
         return Run(times[1] - start, times[-1] - start, output[:, ids.shape[1] :].tolist())
 
@@ -64,6 +69,23 @@ class Engine:
             seconds = time.perf_counter() - start
         outputs = {result.request_id: result.generated_tokens for result in results}
         return Run(float("nan"), seconds, [outputs[name] for name in names])
+
+    def start_conversations(self, lengths: list[int], settings: dict) -> Reply:
+        """Each conversation keeps its cache, and a new one starts from a copy of another's."""
+        cached, caches = {}, {}
+
+        def reply(number: int, request: Request) -> Run:
+            source, shared = best_match(cached, request.prompt)
+            if source is None:
+                caches[number] = transformers.DynamicCache()
+            elif source != number:
+                caches[number] = copy.deepcopy(caches[source])
+                caches[number].crop(shared - len(cached[source]))  # a negative count is removed
+            run = self.generate_together([request], past_key_values=caches[number])
+            cached[number] = request.prompt + run.outputs[0][:-1]
+            return run
+
+        return reply
 
     def logits(self, window: list[int]) -> np.ndarray:
         with torch.inference_mode():
