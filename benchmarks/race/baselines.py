@@ -93,7 +93,7 @@ BASELINES = {
     "OpenVINO": Baseline(
         "openvino",
         "openvino-genai",
-        always={"arithmetic": "f32", "cache": "f16", "activation_group": 192}
+        always={"arithmetic": "f32", "cache": "f16", "activation_group": [192, 256]}
         | {"step_tokens": 4096, "blocks": 256, "keep_compiled": False},
         by_bits={
             32: {"format": "fp32", "cache": "f32"},

@@ -22,23 +22,29 @@ def markdown(results: Results) -> str:
 
 
 def absences(entries: list[Entry]) -> list[str]:
-    """Return a line for each engine and reason, which says where it applies unless everywhere."""
+    """Return a line for each engine and reason."""
     found: dict[tuple[str, str], list[tuple[Entry, str]]] = {}
     for entry in entries:
         for workload, reason in ({"": entry.absent} if entry.absent else entry.gaps).items():
             found.setdefault((entry.engine, reason), []).append((entry, workload))
-    lines = []
-    for (engine, reason), places in found.items():
-        own, where = [entry for entry in entries if entry.engine == engine], [engine]
-        if len(models := unique(e.model for e, _ in places)) < len({e.model for e in own}):
-            where.append(" and ".join(TITLES[model] for model in models))
-        formats = unique(entry.bits for entry, _ in places)
-        if len(formats) < len({entry.bits for entry in own if entry.model in models}):
-            where.append(" and ".join(map(format_title, formats)))
-        if workloads := unique(f"`{workload}`" for _, workload in places if workload):
-            where.append(" and ".join(workloads))
-        lines.append(f"- {', '.join(where)}: {reason}.")
-    return lines
+    return [f"- {scope(places, entries)}: {reason}." for (_, reason), places in found.items()]
+
+
+def scope(places: list[tuple[Entry, str]], entries: list[Entry]) -> str:
+    """Name the engine and workloads. Name models and formats only if it raced in others."""
+    engine, workloads = places[0][0].engine, unique(workload for _, workload in places if workload)
+    models, formats = unique(e.model for e, _ in places), unique(e.bits for e, _ in places)
+    own = [entry for entry in entries if entry.engine == engine]
+    if workloads:
+        own = [entry for entry in own if {*workloads} & {*entry.settings, *entry.gaps}]
+    parts = [[engine]]
+    others = [entry for entry in own if entry.model not in models]
+    if any(workloads or entry.bits in formats for entry in others):
+        parts.append([TITLES[model] for model in models])
+    if any(entry.bits not in formats and entry.model in models for entry in own):
+        parts.append([format_title(bits) for bits in formats])
+    parts.append([f"`{workload}`" for workload in workloads])
+    return ", ".join(" and ".join(part) for part in parts if part)
 
 
 def describe(results: Results) -> str:

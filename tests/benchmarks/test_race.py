@@ -157,10 +157,10 @@ def test_the_tables_come_from_the_file_alone(tmp_path):
 def test_an_absence_says_where_it_applies():
     entries = [Entry(model, bits, "a") for model in ("gpt2", "smollm2") for bits in (8, 4)]
     entries[1].absent = entries[3].absent = "no format"
-    entries[2].gaps = {"agent": "no cache"}
+    entries[0].settings, entries[2].gaps = {"agent": {}}, {"agent": "no cache"}
     assert absences(entries) == [
         "- a, 4 bits: no format.",
-        "- a, SmolLM2-135M, 8 bits, `agent`: no cache.",
+        "- a, SmolLM2-135M, `agent`: no cache.",
     ]
 
 

@@ -1,5 +1,6 @@
 """OpenVINO GenAI: its continuous batching, with a paged cache that can share prefixes."""
 
+import json
 import shutil
 import subprocess
 import sys
@@ -36,6 +37,15 @@ def convert(source: Path, folder: Path, settings: dict) -> None:
     ov.save_model(model, folder / MODEL, compress_to_fp16=False)
 
 
+def group_size(folder: Path, sizes: int | list[int]) -> int:
+    """Of several sizes for a group of inputs, return the first that divides the model's width."""
+    if isinstance(sizes, int):
+        return sizes
+    config = json.loads((folder / "config.json").read_text())
+    width = config.get("hidden_size") or config["n_embd"]
+    return next((size for size in sizes if width % size == 0), sizes[0])
+
+
 class Engine:
     def __init__(self, folder: Path, settings: dict, threads: int) -> None:
         self.folder = folder
@@ -43,7 +53,7 @@ class Engine:
             "INFERENCE_NUM_THREADS": threads,
             "INFERENCE_PRECISION_HINT": settings["arithmetic"],
             "KV_CACHE_PRECISION": settings["cache"],
-            "DYNAMIC_QUANTIZATION_GROUP_SIZE": settings["activation_group"],
+            "DYNAMIC_QUANTIZATION_GROUP_SIZE": group_size(folder, settings["activation_group"]),
         }
         if settings["keep_compiled"]:
             self.properties["CACHE_DIR"] = str(folder / CACHE)
