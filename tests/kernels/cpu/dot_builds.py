@@ -8,14 +8,15 @@ import torch
 
 from nanoinfer.kernels.cpu import build
 from nanoinfer.kernels.cpu.launcher import Launcher
-from nanoinfer.kernels.cpu.quantised.calls import dot_product_flags
+from nanoinfer.kernels.cpu.quantised.calls import arm_flags
 from tests.kernels.cpu import builds
 from tests.kernels.cpu.builds import ARM_GCC, AVX2, AVX512, driver, require_compiler
 from tests.kernels.cpu.remote import RemoteLibrary
 from tests.tools import require
 
 CALLED = [build.SOURCES / f"{name}.c" for name in ("experts", "linear", "multiply", "swiglu")]
-DOTPROD, ZIG_DOTPROD, _ = dot_product_flags("DEFAULT", {"dot": True})
+DOTPROD, ZIG_DOTPROD = arm_flags("dotprod")
+I8MM, ZIG_I8MM = arm_flags("dotprod+i8mm")
 AVX_VNNI = [*AVX2, "-mavxvnni"]
 COMMANDS = {  # and the feature that a CPU needs to run it
     "gcc plain": (["gcc"], "sse2"),
@@ -23,6 +24,7 @@ COMMANDS = {  # and the feature that a CPU needs to run it
     "clang AVX-VNNI": (["clang", *AVX_VNNI], "avx_vnni"),
     "clang AVX512": (["clang", *AVX512, "-mavx512bw"], "avx512_bw"),
     "gcc NEON": ([ARM_GCC, *DOTPROD], None),
+    "gcc i8mm": ([ARM_GCC, *I8MM], None),
 }
 OTHER_BUILDS = [pytest.param(name, marks=pytest.mark.toolchain) for name in ["guarded", *COMMANDS]]
 

@@ -1,6 +1,7 @@
 """The quantised C kernels, on every version of the dot product that this machine can run."""
 
 import subprocess
+import sys
 from contextlib import nullcontext
 
 import pytest
@@ -19,8 +20,11 @@ from tests.kernels.cpu.builds import require_compiler
 from tests.kernels.cpu.compare import assert_close, assert_same_bits
 from tests.kernels.cpu.dot_builds import (
     AVX_VNNI,
+    DOTPROD,
+    I8MM,
     OTHER_BUILDS,
     ZIG_DOTPROD,
+    ZIG_I8MM,
     open_library,
     without_the_float_kernels,
 )
@@ -208,6 +212,15 @@ def test_a_cpu_is_only_given_instructions_that_it_has():
     assert dot_product_flags("AVX2", {}) == dot_product_flags("DEFAULT", everything) == [[]]
 
 
+def test_i8mm_is_tried_first_where_it_is_there_and_is_faster(monkeypatch):
+    older, everything = [DOTPROD, ZIG_DOTPROD, []], {"dot": True, "i8mm": True}
+    monkeypatch.setattr(sys, "platform", "linux")
+    assert dot_product_flags("DEFAULT", everything) == [I8MM, ZIG_I8MM, *older]
+    assert dot_product_flags("DEFAULT", {"dot": True, "i8mm": False}) == older
+    monkeypatch.setattr(sys, "platform", "darwin")
+    assert dot_product_flags("DEFAULT", everything) == older
+
+
 def test_a_flag_that_the_compiler_does_not_know_is_passed_over(c_kernels, tmp_path, monkeypatch):
     monkeypatch.setenv("NANOINFER_CACHE", str(tmp_path))
     source = tmp_path / "answer.c"
@@ -219,8 +232,12 @@ def test_a_flag_that_the_compiler_does_not_know_is_passed_over(c_kernels, tmp_pa
 @pytest.mark.toolchain
 @pytest.mark.parametrize(
     ("target", "flags", "instruction"),
-    [("aarch64-macos", ZIG_DOTPROD, "sdot"), ("x86_64-windows-gnu", AVX_VNNI, "vpdpbusd")],
-    ids=["macos", "windows"],
+    [
+        ("aarch64-macos", ZIG_DOTPROD, "sdot"),
+        ("aarch64-linux-gnu", ZIG_I8MM, "smmla"),
+        ("x86_64-windows-gnu", AVX_VNNI, "vpdpbusd"),
+    ],
+    ids=["macos", "i8mm", "windows"],
 )
 def test_other_systems_get_their_dot_product_too(tmp_path, target, flags, instruction):
     """Nothing is linked: zig would first build its whole runtime again for these flags."""

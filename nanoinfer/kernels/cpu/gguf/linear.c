@@ -11,6 +11,7 @@
 
 #include "../experts.h"
 #include "../quantised/inputs.h"
+#include "../quantised/sdot.h"
 #include "formats.h"
 #include "thread_pool.h"
 
@@ -38,6 +39,10 @@ INLINE void add_group(Totals totals[], const Groups weights, const Inputs *x, in
     int parts = bits == 6 ? 2 : 1; /* each with a scale of its own */
     UNROLL for (int part = 0; part < parts; part++) {
         ivec sums[MOST_ROWS][BLOCK_VECTORS] = {0};
+#ifdef __ARM_FEATURE_DOTPROD
+        const ivec *codes[] = {weights[0].codes, weights[1].codes};
+        sdot_steps(sums, codes, part * STEPS / parts, (part + 1) * STEPS / parts, (const int8_t *)x, sizeof *x, rows);
+#else
         UNROLL for (int step = part * STEPS / parts; step < (part + 1) * STEPS / parts; step++)
             UNROLL for (int r = 0; r < rows; r++) {
                 int32_t four_inputs;
@@ -45,6 +50,7 @@ INLINE void add_group(Totals totals[], const Groups weights, const Inputs *x, in
                 UNROLL for (int v = 0; v < BLOCK_VECTORS; v++)
                     sums[r][v] = settled(dot_add(sums[r][v], weights[v].codes[step], (ivec){0} + four_inputs, bits));
             }
+#endif
         UNROLL for (int r = 0; r < rows; r++)
             UNROLL for (int v = 0; v < BLOCK_VECTORS; v++) {
                 vec dot = __builtin_convertvector(dot_total(sums[r][v], bits), vec);

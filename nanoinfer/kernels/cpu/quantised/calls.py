@@ -5,6 +5,7 @@ They are built into one library with all the others, so that there is still one 
 
 import ctypes
 import math
+import sys
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -36,9 +37,16 @@ def dot_product_flags(vectors: str, features: Mapping[str, object]) -> Extras:
         return [["-mavx512vnni"], *older] if features.get("avx512_vnni") else older
     if vectors == "AVX2" and features.get("avx_vnni"):
         return [["-mavxvnni"], []]
-    if features.get("dot"):  # on Arm; the second is zig's spelling
-        return [["-march=armv8.2-a+dotprod"], ["-mcpu=baseline+dotprod"], []]
+    if features.get("dot"):  # on Arm
+        # Apple's cores take as long for one SMMLA as for two SDOTs, and so gain nothing from i8mm.
+        gains = features.get("i8mm") and sys.platform != "darwin"
+        return [*(arm_flags("dotprod+i8mm") if gains else []), *arm_flags("dotprod"), []]
     return [[]]
+
+
+def arm_flags(extensions: str) -> Extras:
+    """Return gcc's and clang's spelling of some extensions, and then zig's."""
+    return [[f"-march=armv8.2-a+{extensions}"], [f"-mcpu=baseline+{extensions}"]]
 
 
 class QuantisedCpuKernels(QuantisedKernels, CpuKernels):

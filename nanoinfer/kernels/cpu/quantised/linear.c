@@ -11,7 +11,9 @@
 
 #include "../experts.h"
 #include "dot.h"
+#include "i8mm.h"
 #include "inputs.h"
+#include "sdot.h"
 #include "thread_pool.h"
 
 /* Each output of a tile needs two registers: one for the group's integers, and one for the total. */
@@ -27,6 +29,9 @@ typedef struct {
 /* Multiply one block by one group of each row's inputs, and add the results to `totals`. */
 INLINE void add_block(vec totals[][BLOCK_VECTORS], const char *block, const InputGroup *x, int rows, int bits) {
     ivec sums[MOST_ROWS][BLOCK_VECTORS] = {0};
+#ifdef __ARM_FEATURE_DOTPROD
+    sdot_block(sums, block, x, rows, bits);
+#else
     UNROLL for (int step = 0; step < STEPS; step++) {
         ivec weights[BLOCK_VECTORS];
         UNROLL for (int v = 0; v < BLOCK_VECTORS; v++) {
@@ -40,6 +45,7 @@ INLINE void add_block(vec totals[][BLOCK_VECTORS], const char *block, const Inpu
                 sums[r][v] = settled(dot_add(sums[r][v], weights[v], (ivec){0} + four_inputs, bits));
         }
     }
+#endif
 
     UNROLL for (int v = 0; v < BLOCK_VECTORS; v++) {
         vec scales = load_scales(block, v, bits);
@@ -76,6 +82,12 @@ INLINE void tile(const QuantisedLinear *q, int64_t row, int64_t panel, int64_t a
 
 /* As linear_task in ../linear.c: one row reads several streams, and more rows prefetch the next panel. */
 INLINE void multiply_share(const QuantisedLinear *q, Span rows, Span panels, int bits) {
+#ifdef __ARM_FEATURE_MATMUL_INT8
+    if (rows.count >= LEAST_ROWS_FOR_I8MM) {
+        i8mm_share(&q->linear, q->groups, q->offsets, rows, panels, bits);
+        return;
+    }
+#endif
     int64_t run = rows.count == 1 ? panels.count / STREAMS : 0;
     for (int64_t i = 0; i < run; i++) tile(q, rows.first, panels.first + i, run, NULL, 0, 1, STREAMS, bits);
 
