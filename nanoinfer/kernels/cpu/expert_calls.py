@@ -37,7 +37,7 @@ class CpuExpertOperations(ExpertOperations):
         if not 0 < top_k <= count:
             raise ValueError(f"A token cannot choose {top_k} of {count} experts.")
         routing = Routing(empty(tokens, top_k, dtype=torch.int64), empty(tokens, top_k))
-        scores = empty(torch.get_num_threads(), count)
+        scores = empty(tokens, count)
         self.launch(
             "route",
             *(address("x", x, (tokens, width)), address("router", router, (count, width))),

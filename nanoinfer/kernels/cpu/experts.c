@@ -13,6 +13,7 @@
 #include "experts.h"
 
 #include "linear.h"
+#include "slices.h"
 #include "swiglu.h"
 
 enum { GROUP_ROWS = ROWS_PER_TASK, TOKENS_PER_TASK = 16 };
@@ -45,6 +46,13 @@ typedef struct {
     float *rounded, *offsets;
 } AnyLinear;
 
+/* The largest groups go first, so that no thread starts a long one while the others are finishing. */
+static void insert_by_size(Span *groups, int64_t count, Span group) {
+    int64_t place = count;
+    for (; place > 0 && groups[place - 1].count < group.count; place--) groups[place] = groups[place - 1];
+    groups[place] = group;
+}
+
 /* A counting sort. Return the number of groups. */
 static int64_t sort_into_groups(const Experts *e) {
     int64_t pairs = e->tokens * e->top_k, groups = 0;
@@ -54,7 +62,7 @@ static int64_t sort_into_groups(const Experts *e) {
     for (int64_t expert = 0, start = 0; expert < e->count; expert++) {
         Span own = {start, sizes[expert]};
         for (int64_t part = 0, parts = divide_up(own.count, GROUP_ROWS); part < parts; part++)
-            e->groups[groups++] = part_of(own, part, parts);
+            insert_by_size(e->groups, groups++, part_of(own, part, parts));
         e->next[expert] = start;
         start += own.count;
     }
@@ -88,11 +96,44 @@ static void group_task(const void *arguments, int64_t index, int64_t thread) {
     run_group(job, job->e->groups[index], job->e->work + thread * job->e->work_floats, &(ThreadPool){.size = 1});
 }
 
-static void add_up_task(const void *job, int64_t index, int64_t thread) {
+/* The pool, split into smaller pools of equal size, each with one group to run. */
+typedef struct {
+    const Job *job;
+    const Span *groups;
+    ThreadPool *pools;
+    int64_t count;
+} Split;
+
+/* The first tasks lead the smaller pools, and the others help in them. A helper waits for its
+ * leader, which has already started, since tasks are taken in order. */
+static void member_task(const void *arguments, int64_t index, int64_t thread) {
+    const Split *split = arguments;
+    const Experts *e = split->job->e;
+    ThreadPool *own = &split->pools[index % split->count];
+    if (index < split->count) {
+        run_group(split->job, split->groups[index], e->work + index * e->work_floats, own);
+        own->at_work = 0;
+    } else {
+        help(own, index / split->count);
+    }
+}
+
+/* Run `count` groups at once, each on an equal share of the threads. */
+static void run_side_by_side(const Job *job, const Span *groups, int64_t count, ThreadPool *pool) {
+    if (count == 1) {
+        run_group(job, groups[0], job->e->work, pool);
+        return;
+    }
+    ThreadPool pools[count];
+    for (int64_t i = 0; i < count; i++) pools[i] = (ThreadPool){.size = pool->size / count, .at_work = 1};
+    parallel_for(pool, member_task, &(Split){job, groups, pools, count}, pool->size);
+}
+
+static void add_up_slice(const void *job, Span tokens, Span vectors) {
     const Experts *e = job;
-    int64_t end = smaller((index + 1) * TOKENS_PER_TASK, e->tokens), width = e->width;
-    for (int64_t token = index * TOKENS_PER_TASK; token < end; token++)
-        for (int64_t i = 0; i < width; i += LANES) {
+    int64_t width = e->width;
+    for (int64_t token = tokens.first; token < end_of(tokens); token++)
+        for (int64_t i = vectors.first * LANES; i < end_of(vectors) * LANES; i += LANES) {
             vec sum = splat(0);
             for (int64_t pair = token * e->top_k; pair < (token + 1) * e->top_k; pair++)
                 sum = multiply_add(splat(e->shares[pair]), load(e->results + e->places[pair] * width + i, width - i, 0), sum);
@@ -103,12 +144,19 @@ static void add_up_task(const void *job, int64_t index, int64_t thread) {
 void run_experts(const void *arguments, ThreadPool *pool, Kernel *product) {
     const Experts *e = arguments;
     Job job = {e, product};
-    /* Each thread takes whole groups, and never waits for another. The groups that are left over,
-     * which are too few to keep all the threads busy, are each shared by all. */
-    int64_t groups = sort_into_groups(e), whole = groups - groups % pool->size;
-    parallel_for(pool, group_task, &job, whole);
-    for (int64_t index = whole; index < groups; index++) run_group(&job, e->groups[index], e->work, pool);
-    parallel_for(pool, add_up_task, e, divide_up(e->tokens, TOKENS_PER_TASK));
+    /* Each thread takes whole groups, and never waits for another. The groups that are left over are
+     * too few for that. With 16 threads, 13 would be run as 8 on two threads each, then 4 on four
+     * threads each, and then 1 on all. */
+    int64_t groups = sort_into_groups(e), done = groups - groups % pool->size;
+    parallel_for(pool, group_task, &job, done);
+    while (done < groups) {
+        int64_t count = groups - done;
+        while (pool->size % count) count--;
+        run_side_by_side(&job, e->groups + done, count, pool);
+        done += count;
+    }
+    Grid outputs = {e->tokens, TOKENS_PER_TASK, divide_up(e->width, LANES), e->top_k * LANES};
+    parallel_slices(pool, add_up_slice, e, outputs);
 }
 
 EXPORT void experts(const void *arguments, ThreadPool *pool) { run_experts(arguments, pool, linear); }

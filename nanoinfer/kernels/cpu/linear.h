@@ -20,13 +20,17 @@ typedef struct {
     int64_t panels, row_shares, panel_shares;
 } Shares;
 
-enum { ROWS_PER_TASK = 192 }; /* few enough that their inputs stay in the cache */
+enum { ROWS_PER_TASK = 192 };      /* few enough that their inputs stay in the cache */
+enum { LEAST_ROWS_PER_TASK = 24 }; /* enough to repay reading a panel once more */
 
 INLINE Shares share_out(const Linear *l, int64_t panel_width, int64_t threads) {
     /* Few rows read fastest in one long run for each thread. With many, smaller shares let a fast
      * core take over from a slow one. */
-    int64_t panel_shares = l->rows <= 8 ? threads : 8 * threads;
-    return (Shares){l, divide_up(l->outputs, panel_width), divide_up(l->rows, ROWS_PER_TASK), panel_shares};
+    int64_t panels = divide_up(l->outputs, panel_width);
+    int64_t panel_shares = smaller(panels, l->rows <= 8 ? threads : 8 * threads);
+    /* A narrow weight has too few panels for a large pool, so a prompt's rows are cut smaller too. */
+    int64_t for_the_pool = smaller(divide_up(4 * threads, larger(panels, 1)), l->rows / LEAST_ROWS_PER_TASK);
+    return (Shares){l, panels, larger(divide_up(l->rows, ROWS_PER_TASK), for_the_pool), panel_shares};
 }
 
 INLINE Span rows_of(const Shares *s, int64_t task) {

@@ -4,8 +4,7 @@
  *
  * A token is usually one row. Qwen3 also norms its queries and keys, and there each head is one.
  */
-#include "thread_pool.h"
-#include "vector.h"
+#include "slices.h"
 
 enum { TOKENS_PER_TASK = 16 };
 
@@ -31,15 +30,14 @@ static void normalise(const RmsNorm *n, const float *x, float *out) {
     }
 }
 
-static void rms_norm_task(const void *job, int64_t index, int64_t thread) {
+static void rms_norm_slice(const void *job, Span tokens, Span heads) {
     const RmsNorm *n = job;
-    int64_t end = smaller((index + 1) * TOKENS_PER_TASK, n->tokens);
-    for (int64_t token = index * TOKENS_PER_TASK; token < end; token++)
-        for (int64_t head = 0; head < n->heads; head++)
+    for (int64_t token = tokens.first; token < end_of(tokens); token++)
+        for (int64_t head = heads.first; head < end_of(heads); head++)
             normalise(n, n->x + token * n->token_stride + head * n->width, n->out + (token * n->heads + head) * n->width);
 }
 
 EXPORT void rms_norm(const void *arguments, ThreadPool *pool) {
     const RmsNorm *n = arguments;
-    parallel_for(pool, rms_norm_task, n, divide_up(n->tokens, TOKENS_PER_TASK));
+    parallel_slices(pool, rms_norm_slice, n, (Grid){n->tokens, TOKENS_PER_TASK, n->heads, n->width});
 }

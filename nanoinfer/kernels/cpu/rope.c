@@ -6,8 +6,7 @@
  *
  * Some models rotate only the start of each head. Whatever follows the pairs is copied.
  */
-#include "thread_pool.h"
-#include "vector.h"
+#include "slices.h"
 
 enum { TOKENS_PER_TASK = 16 };
 
@@ -28,16 +27,16 @@ static void rotate_head(const float *x, const float *cos_sin, float *out, int64_
     }
 }
 
-static void rope_task(const void *job, int64_t index, int64_t thread) {
+static void rope_slice(const void *job, Span tokens, Span heads) {
     const Rope *r = job;
-    int64_t head_dim = r->head_dim, end = smaller((index + 1) * TOKENS_PER_TASK, r->tokens);
-    for (int64_t token = index * TOKENS_PER_TASK; token < end; token++)
-        for (int64_t head = 0; head < r->heads; head++)
+    int64_t head_dim = r->head_dim;
+    for (int64_t token = tokens.first; token < end_of(tokens); token++)
+        for (int64_t head = heads.first; head < end_of(heads); head++)
             rotate_head(r->x + token * r->token_stride + head * head_dim, r->cos_sin + token * 2 * r->pairs,
                         r->out + (token * r->heads + head) * head_dim, head_dim, r->pairs);
 }
 
 EXPORT void rope(const void *arguments, ThreadPool *pool) {
     const Rope *r = arguments;
-    parallel_for(pool, rope_task, r, divide_up(r->tokens, TOKENS_PER_TASK));
+    parallel_slices(pool, rope_slice, r, (Grid){r->tokens, TOKENS_PER_TASK, r->heads, r->head_dim});
 }

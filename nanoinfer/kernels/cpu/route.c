@@ -2,8 +2,7 @@
  *
  *     router[expert][width]      experts[token][top_k]      shares[token][top_k]
  */
-#include "thread_pool.h"
-#include "vector.h"
+#include "slices.h"
 
 enum { TOKENS_PER_TASK = 8 };
 
@@ -11,7 +10,7 @@ typedef struct {
     const float *x, *router;
     int64_t *experts;
     float *shares;
-    float *scores; /* scratch memory, [threads][count] */
+    float *scores; /* scratch memory, [tokens][count] */
     int64_t tokens, width, count, top_k, normalise;
 } Route;
 
@@ -25,6 +24,13 @@ static float dot(const float *a, const float *b, int64_t width) {
     return sum_lanes((sums[0] + sums[1]) + (sums[2] + sums[3]));
 }
 
+static void score_slice(const void *job, Span tokens, Span experts) {
+    const Route *r = job;
+    for (int64_t token = tokens.first; token < end_of(tokens); token++)
+        for (int64_t e = experts.first; e < end_of(experts); e++)
+            r->scores[token * r->count + e] = dot(r->x + token * r->width, r->router + e * r->width, r->width);
+}
+
 /* Insert each expert into a short sorted list. Ties go to the lowest number, and even NaN scores
  * leave top_k different experts. */
 static void choose(const float *scores, int64_t count, int64_t top_k, int64_t *best) {
@@ -36,9 +42,9 @@ static void choose(const float *scores, int64_t count, int64_t top_k, int64_t *b
     }
 }
 
-static void route_token(const Route *r, int64_t token, float *scores) {
+static void route_token(const Route *r, int64_t token) {
+    const float *scores = r->scores + token * r->count;
     int64_t *best = r->experts + token * r->top_k;
-    for (int64_t e = 0; e < r->count; e++) scores[e] = dot(r->x + token * r->width, r->router + e * r->width, r->width);
     choose(scores, r->count, r->top_k, best);
 
     /* To normalise the chosen shares is to take the softmax of the chosen scores alone. */
@@ -50,13 +56,12 @@ static void route_token(const Route *r, int64_t token, float *scores) {
     for (int64_t i = 0; i < r->top_k; i++) r->shares[token * r->top_k + i] = expf(scores[best[i]] - peak) / total;
 }
 
-static void route_task(const void *job, int64_t index, int64_t thread) {
-    const Route *r = job;
-    int64_t end = smaller((index + 1) * TOKENS_PER_TASK, r->tokens);
-    for (int64_t token = index * TOKENS_PER_TASK; token < end; token++) route_token(r, token, r->scores + thread * r->count);
+static void route_slice(const void *job, Span tokens, Span whole_row) {
+    for (int64_t token = tokens.first; token < end_of(tokens); token++) route_token(job, token);
 }
 
 EXPORT void route(const void *arguments, ThreadPool *pool) {
     const Route *r = arguments;
-    parallel_for(pool, route_task, r, divide_up(r->tokens, TOKENS_PER_TASK));
+    parallel_slices(pool, score_slice, r, (Grid){r->tokens, TOKENS_PER_TASK, r->count, r->width});
+    parallel_slices(pool, route_slice, r, (Grid){r->tokens, TOKENS_PER_TASK, 1, r->count});
 }

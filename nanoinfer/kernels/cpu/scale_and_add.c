@@ -1,6 +1,5 @@
 /* out = factor * x + residual */
-#include "thread_pool.h"
-#include "vector.h"
+#include "slices.h"
 
 enum { ROWS_PER_TASK = 16 };
 
@@ -11,10 +10,9 @@ typedef struct {
     double factor;
 } ScaleAndAdd;
 
-static void scale_task(const void *job, int64_t index, int64_t thread) {
+static void scale_slice(const void *job, Span rows, Span whole_row) {
     const ScaleAndAdd *s = job;
-    int64_t end = smaller((index + 1) * ROWS_PER_TASK, s->rows);
-    for (int64_t row = index * ROWS_PER_TASK; row < end; row++) {
+    for (int64_t row = rows.first; row < end_of(rows); row++) {
         for (int64_t i = 0; i < s->width; i += LANES) {
             int64_t at = row * s->width + i, left = s->width - i;
             vec residual = s->residual ? load(s->residual + row * s->residual_stride + i, left, 0) : splat(0);
@@ -25,5 +23,5 @@ static void scale_task(const void *job, int64_t index, int64_t thread) {
 
 EXPORT void scale_and_add(const void *arguments, ThreadPool *pool) {
     const ScaleAndAdd *s = arguments;
-    parallel_for(pool, scale_task, s, divide_up(s->rows, ROWS_PER_TASK));
+    parallel_slices(pool, scale_slice, s, (Grid){s->rows, ROWS_PER_TASK, 1, s->width});
 }

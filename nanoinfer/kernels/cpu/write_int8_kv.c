@@ -4,8 +4,7 @@
  *     values[block][head][slot][dim]
  *     scales[block][key or value][head][slot]
  */
-#include "thread_pool.h"
-#include "vector.h"
+#include "slices.h"
 
 typedef struct {
     const float *k, *v; /* [tokens][heads][head_dim], with k_stride and v_stride floats between tokens */
@@ -32,10 +31,9 @@ INLINE float quantise_head(const float *x, int64_t head_dim, int8_t *codes, int6
     return scale;
 }
 
-static void write_head(const void *job, int64_t head, int64_t thread) {
-    const WriteInt8Kv *w = job;
+static void write_head(const WriteInt8Kv *w, int64_t head, Span tokens) {
     int64_t size = w->block_size, head_dim = w->head_dim;
-    for (int64_t token = 0; token < w->tokens; token++) {
+    for (int64_t token = tokens.first; token < end_of(tokens); token++) {
         int64_t block = w->slot_mapping[token] / size, offset = w->slot_mapping[token] % size;
         int64_t page = (block * w->heads + head) * head_dim * size;
         const float *k = w->k + token * w->k_stride + head * head_dim, *v = w->v + token * w->v_stride + head * head_dim;
@@ -45,7 +43,11 @@ static void write_head(const void *job, int64_t head, int64_t thread) {
     }
 }
 
+static void write_slice(const void *job, Span heads, Span tokens) {
+    for (int64_t head = heads.first; head < end_of(heads); head++) write_head(job, head, tokens);
+}
+
 EXPORT void write_int8_kv(const void *arguments, ThreadPool *pool) {
     const WriteInt8Kv *w = arguments;
-    parallel_for(pool, write_head, w, w->heads);
+    parallel_slices(pool, write_slice, w, (Grid){w->heads, 1, w->tokens, 2 * w->head_dim});
 }

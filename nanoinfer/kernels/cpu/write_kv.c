@@ -5,8 +5,8 @@
  *
  * attend.c says why they differ.
  */
+#include "slices.h"
 #include "storage.h"
-#include "thread_pool.h"
 
 typedef struct {
     const float *k, *v; /* [tokens][heads][head_dim], with k_stride and v_stride floats between tokens */
@@ -15,9 +15,8 @@ typedef struct {
     int64_t tokens, k_stride, v_stride, heads, head_dim, block_size, dtype;
 } WriteKv;
 
-static void write_head(const void *job, int64_t head, int64_t thread) {
-    const WriteKv *w = job;
-    for (int64_t token = 0; token < w->tokens; token++) {
+static void write_head(const WriteKv *w, int64_t head, Span tokens) {
+    for (int64_t token = tokens.first; token < end_of(tokens); token++) {
         int64_t block = w->slot_mapping[token] / w->block_size, offset = w->slot_mapping[token] % w->block_size;
         int64_t page = (block * w->heads + head) * w->head_dim * w->block_size;
         for (int64_t dim = 0; dim < w->head_dim; dim += LANES) {
@@ -30,7 +29,11 @@ static void write_head(const void *job, int64_t head, int64_t thread) {
     }
 }
 
+static void write_slice(const void *job, Span heads, Span tokens) {
+    for (int64_t head = heads.first; head < end_of(heads); head++) write_head(job, head, tokens);
+}
+
 EXPORT void write_kv(const void *arguments, ThreadPool *pool) {
     const WriteKv *w = arguments;
-    parallel_for(pool, write_head, w, w->heads);
+    parallel_slices(pool, write_slice, w, (Grid){w->heads, 1, w->tokens, 2 * w->head_dim});
 }

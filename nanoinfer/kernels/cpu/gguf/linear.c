@@ -13,6 +13,7 @@
 #include "../quantised/inputs.h"
 #include "../quantised/sdot.h"
 #include "formats.h"
+#include "slices.h"
 #include "thread_pool.h"
 
 enum { MOST_ROWS = 4 };                  /* in a tile */
@@ -166,13 +167,12 @@ static void multiply_task(const void *job, int64_t index, int64_t thread) {
     }
 }
 
-static void round_task(const void *job, int64_t index, int64_t thread) {
+static void round_slice(const void *job, Span rows, Span groups) {
     const GgufLinear *q = job;
     const Linear *l = &q->linear;
     const int64_t *order = input_order(l->weight);
-    int64_t first = index * ROWS_ROUNDED_TOGETHER, end = smaller(first + ROWS_ROUNDED_TOGETHER, l->rows);
-    for (int64_t row = first; row < end; row++)
-        for (int64_t g = 0; g < l->inputs / GROUP; g++) {
+    for (int64_t row = rows.first; row < end_of(rows); row++)
+        for (int64_t g = groups.first; g < end_of(groups); g++) {
             Inputs *x = q->groups + g * l->rows + row;
             vec parts[GROUP_VECTORS];
             ivec codes[GROUP_VECTORS];
@@ -188,7 +188,7 @@ static void round_task(const void *job, int64_t index, int64_t thread) {
 
 EXPORT void gguf_linear(const void *arguments, ThreadPool *pool) {
     const GgufLinear *q = arguments;
-    parallel_for(pool, round_task, q, divide_up(q->linear.rows, ROWS_ROUNDED_TOGETHER));
+    parallel_slices(pool, round_slice, q, (Grid){q->linear.rows, ROWS_ROUNDED_TOGETHER, q->linear.inputs / GROUP, GROUP});
     Shares shares = share_out(&q->linear, BLOCK_COLUMNS, pool->size);
     parallel_for(pool, multiply_task, &shares, shares.row_shares * shares.panel_shares);
 }

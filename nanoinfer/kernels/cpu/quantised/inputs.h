@@ -4,6 +4,7 @@
  * same codes whatever else is in the batch.
  */
 #pragma once
+#include "../span.h"
 #include "layout.h"
 
 typedef struct {
@@ -43,11 +44,14 @@ INLINE void quantise_group(const vec x[GROUP_VECTORS], int lift, InputGroup *gro
     group->scale = scale, group->lifted = lift * sum_of_codes(codes, GROUP_VECTORS);
 }
 
-/* Quantise x * spread into `groups`, which lie `stride` apart. Return x . mean, which is a part of
- * each of the row's outputs. */
-static inline float quantise_row(const float *x, int64_t inputs, const Matrix *m, int lift, InputGroup *groups, int64_t stride) {
+/* Quantise x * spread into the task's `own` part of `groups`, which lie `stride` apart.
+ *
+ * x . mean is a part of each of the row's outputs. A sum is never divided among tasks, so the task
+ * that has the row's first group reads on to the end of the row, and writes that sum to `result`. */
+static inline void quantise_row(const float *x, int64_t inputs, const Matrix *m, int lift, InputGroup *groups, int64_t stride,
+                                Span own, float *result) {
     vec offset = splat(0);
-    for (int64_t g = 0; g < m->groups; g++) {
+    for (int64_t g = own.first, end = own.first == 0 ? m->groups : end_of(own); g < end; g++) {
         vec scaled[GROUP_VECTORS];
         ivec codes[GROUP_VECTORS];
         UNROLL for (int v = 0; v < GROUP_VECTORS; v++) {
@@ -56,7 +60,7 @@ static inline float quantise_row(const float *x, int64_t inputs, const Matrix *m
             offset = multiply_add(part, load(m->mean + at, LANES, 0), offset);
             scaled[v] = part * load(m->spread + at, LANES, 0);
         }
-        quantise_group(scaled, lift, groups + g * stride, codes);
+        if (g < end_of(own)) quantise_group(scaled, lift, groups + g * stride, codes);
     }
-    return sum_lanes(offset);
+    if (own.first == 0) *result = sum_lanes(offset);
 }

@@ -14,6 +14,7 @@
 #include "i8mm.h"
 #include "inputs.h"
 #include "sdot.h"
+#include "slices.h"
 #include "thread_pool.h"
 
 /* Each output of a tile needs two registers: one for the group's integers, and one for the total. */
@@ -108,19 +109,18 @@ static void multiply_task(const void *job, int64_t index, int64_t thread) {
     else multiply_share(q, rows_of(shares, index), panels_of(shares, index), 4);
 }
 
-static void round_task(const void *job, int64_t index, int64_t thread) {
+static void round_slice(const void *job, Span rows, Span groups) {
     const QuantisedLinear *q = job;
     const Linear *l = &q->linear;
     Matrix weight = open_matrix(l->weight, l->inputs);
-    int64_t first = index * ROWS_ROUNDED_TOGETHER, end = smaller(first + ROWS_ROUNDED_TOGETHER, l->rows);
-    for (int64_t row = first; row < end; row++)
-        q->offsets[row] = quantise_row(l->x + row * l->inputs, l->inputs, &weight, l->format == 8 ? LIFT_8 : LIFT_4,
-                                       q->groups + row, l->rows);
+    for (int64_t row = rows.first; row < end_of(rows); row++)
+        quantise_row(l->x + row * l->inputs, l->inputs, &weight, l->format == 8 ? LIFT_8 : LIFT_4,
+                     q->groups + row, l->rows, groups, q->offsets + row);
 }
 
 EXPORT void quantised_linear(const void *arguments, ThreadPool *pool) {
     const QuantisedLinear *q = arguments;
-    parallel_for(pool, round_task, q, divide_up(q->linear.rows, ROWS_ROUNDED_TOGETHER));
+    parallel_slices(pool, round_slice, q, (Grid){q->linear.rows, ROWS_ROUNDED_TOGETHER, divide_up(q->linear.inputs, GROUP), GROUP});
     Shares shares = share_out(&q->linear, BLOCK_COLUMNS, pool->size);
     parallel_for(pool, multiply_task, &shares, shares.row_shares * shares.panel_shares);
 }
