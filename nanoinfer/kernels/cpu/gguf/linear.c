@@ -11,7 +11,9 @@
 
 #include "../experts.h"
 #include "../quantised/inputs.h"
+#include "../quantised/sdot.h"
 #include "formats.h"
+#include "slices.h"
 #include "thread_pool.h"
 
 enum { MOST_ROWS = 4 };                  /* in a tile */
@@ -38,6 +40,10 @@ INLINE void add_group(Totals totals[], const Groups weights, const Inputs *x, in
     int parts = bits == 6 ? 2 : 1; /* each with a scale of its own */
     UNROLL for (int part = 0; part < parts; part++) {
         ivec sums[MOST_ROWS][BLOCK_VECTORS] = {0};
+#ifdef __ARM_FEATURE_DOTPROD
+        const ivec *codes[] = {weights[0].codes, weights[1].codes};
+        sdot_steps(sums, codes, part * STEPS / parts, (part + 1) * STEPS / parts, (const int8_t *)x, sizeof *x, rows);
+#else
         UNROLL for (int step = part * STEPS / parts; step < (part + 1) * STEPS / parts; step++)
             UNROLL for (int r = 0; r < rows; r++) {
                 int32_t four_inputs;
@@ -45,6 +51,7 @@ INLINE void add_group(Totals totals[], const Groups weights, const Inputs *x, in
                 UNROLL for (int v = 0; v < BLOCK_VECTORS; v++)
                     sums[r][v] = settled(dot_add(sums[r][v], weights[v].codes[step], (ivec){0} + four_inputs, bits));
             }
+#endif
         UNROLL for (int r = 0; r < rows; r++)
             UNROLL for (int v = 0; v < BLOCK_VECTORS; v++) {
                 vec dot = __builtin_convertvector(dot_total(sums[r][v], bits), vec);
@@ -160,13 +167,12 @@ static void multiply_task(const void *job, int64_t index, int64_t thread) {
     }
 }
 
-static void round_task(const void *job, int64_t index, int64_t thread) {
+static void round_slice(const void *job, Span rows, Span groups) {
     const GgufLinear *q = job;
     const Linear *l = &q->linear;
     const int64_t *order = input_order(l->weight);
-    int64_t first = index * ROWS_ROUNDED_TOGETHER, end = smaller(first + ROWS_ROUNDED_TOGETHER, l->rows);
-    for (int64_t row = first; row < end; row++)
-        for (int64_t g = 0; g < l->inputs / GROUP; g++) {
+    for (int64_t row = rows.first; row < end_of(rows); row++)
+        for (int64_t g = groups.first; g < end_of(groups); g++) {
             Inputs *x = q->groups + g * l->rows + row;
             vec parts[GROUP_VECTORS];
             ivec codes[GROUP_VECTORS];
@@ -182,7 +188,7 @@ static void round_task(const void *job, int64_t index, int64_t thread) {
 
 EXPORT void gguf_linear(const void *arguments, ThreadPool *pool) {
     const GgufLinear *q = arguments;
-    parallel_for(pool, round_task, q, divide_up(q->linear.rows, ROWS_ROUNDED_TOGETHER));
+    parallel_slices(pool, round_slice, q, (Grid){q->linear.rows, ROWS_ROUNDED_TOGETHER, q->linear.inputs / GROUP, GROUP});
     Shares shares = share_out(&q->linear, BLOCK_COLUMNS, pool->size);
     parallel_for(pool, multiply_task, &shares, shares.row_shares * shares.panel_shares);
 }

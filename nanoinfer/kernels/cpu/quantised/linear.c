@@ -11,7 +11,10 @@
 
 #include "../experts.h"
 #include "dot.h"
+#include "i8mm.h"
 #include "inputs.h"
+#include "sdot.h"
+#include "slices.h"
 #include "thread_pool.h"
 
 /* Each output of a tile needs two registers: one for the group's integers, and one for the total. */
@@ -27,6 +30,9 @@ typedef struct {
 /* Multiply one block by one group of each row's inputs, and add the results to `totals`. */
 INLINE void add_block(vec totals[][BLOCK_VECTORS], const char *block, const InputGroup *x, int rows, int bits) {
     ivec sums[MOST_ROWS][BLOCK_VECTORS] = {0};
+#ifdef __ARM_FEATURE_DOTPROD
+    sdot_block(sums, block, x, rows, bits);
+#else
     UNROLL for (int step = 0; step < STEPS; step++) {
         ivec weights[BLOCK_VECTORS];
         UNROLL for (int v = 0; v < BLOCK_VECTORS; v++) {
@@ -40,6 +46,7 @@ INLINE void add_block(vec totals[][BLOCK_VECTORS], const char *block, const Inpu
                 sums[r][v] = settled(dot_add(sums[r][v], weights[v], (ivec){0} + four_inputs, bits));
         }
     }
+#endif
 
     UNROLL for (int v = 0; v < BLOCK_VECTORS; v++) {
         vec scales = load_scales(block, v, bits);
@@ -76,6 +83,12 @@ INLINE void tile(const QuantisedLinear *q, int64_t row, int64_t panel, int64_t a
 
 /* As linear_task in ../linear.c: one row reads several streams, and more rows prefetch the next panel. */
 INLINE void multiply_share(const QuantisedLinear *q, Span rows, Span panels, int bits) {
+#ifdef __ARM_FEATURE_MATMUL_INT8
+    if (rows.count >= LEAST_ROWS_FOR_I8MM) {
+        i8mm_share(&q->linear, q->groups, q->offsets, rows, panels, bits);
+        return;
+    }
+#endif
     int64_t run = rows.count == 1 ? panels.count / STREAMS : 0;
     for (int64_t i = 0; i < run; i++) tile(q, rows.first, panels.first + i, run, NULL, 0, 1, STREAMS, bits);
 
@@ -96,19 +109,18 @@ static void multiply_task(const void *job, int64_t index, int64_t thread) {
     else multiply_share(q, rows_of(shares, index), panels_of(shares, index), 4);
 }
 
-static void round_task(const void *job, int64_t index, int64_t thread) {
+static void round_slice(const void *job, Span rows, Span groups) {
     const QuantisedLinear *q = job;
     const Linear *l = &q->linear;
     Matrix weight = open_matrix(l->weight, l->inputs);
-    int64_t first = index * ROWS_ROUNDED_TOGETHER, end = smaller(first + ROWS_ROUNDED_TOGETHER, l->rows);
-    for (int64_t row = first; row < end; row++)
-        q->offsets[row] = quantise_row(l->x + row * l->inputs, l->inputs, &weight, l->format == 8 ? LIFT_8 : LIFT_4,
-                                       q->groups + row, l->rows);
+    for (int64_t row = rows.first; row < end_of(rows); row++)
+        quantise_row(l->x + row * l->inputs, l->inputs, &weight, l->format == 8 ? LIFT_8 : LIFT_4,
+                     q->groups + row, l->rows, groups, q->offsets + row);
 }
 
 EXPORT void quantised_linear(const void *arguments, ThreadPool *pool) {
     const QuantisedLinear *q = arguments;
-    parallel_for(pool, round_task, q, divide_up(q->linear.rows, ROWS_ROUNDED_TOGETHER));
+    parallel_slices(pool, round_slice, q, (Grid){q->linear.rows, ROWS_ROUNDED_TOGETHER, divide_up(q->linear.inputs, GROUP), GROUP});
     Shares shares = share_out(&q->linear, BLOCK_COLUMNS, pool->size);
     parallel_for(pool, multiply_task, &shares, shares.row_shares * shares.panel_shares);
 }
