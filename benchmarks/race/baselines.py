@@ -43,7 +43,7 @@ GGUF_FORMATS: dict[Format, dict | str] = {
     4: {"format": "Q4_0"},
     GGUF: {"format": GGUF},
 }
-IK_SETTINGS = {"converter": "llama.cpp", "cache": "F16", "flash_attn": 1, "n_ubatch": 512}
+IK_SETTINGS = {"converter": "llama.cpp", "cache": "F16", "flash_attn": 1, "n_ubatch": 256}
 IK_SETTINGS |= {"thp": True, "mqkv": True, "muge": True, "flags": "", "warm_up": True}
 # Each of these three flags makes it copy the file, which it would otherwise only map.
 IK_START_UP = {"thp": False, "mqkv": False, "muge": False, "warm_up": False}

@@ -66,12 +66,12 @@ def run_model(
             for workload in (name for name in rounds if number < rounds[name]):
                 load_those_not_running([e for e in entries if e.takes_part_in(workload)])
                 requests = draw_requests(WORKLOADS[workload], (workload, number))
-                runs = take_turns(entries, workers, workload, requests, first=number)
+                runs, bandwidth = take_turns(entries, workers, workload, requests, first=number)
                 for name, phase in cells_of(workload).items():
                     cell = cells.setdefault(name, Cell(model, bits, name))
                     cell.cost = cost_per_token(phase, requests, sizes) if sizes else {}
                     rates = {e: tokens_per_second(phase, requests, runs[e]) for e in runs}
-                    cell.add_round(rates, limits)
+                    cell.add_round(rates, limits | {"bytes": bandwidth or limits["bytes"]})
                     latest = ", ".join(f"{engine} {rate:.1f}" for engine, rate in rates.items())
                     print(f"{model}, {bits}, {name}: {latest}", file=sys.stderr)
                 yield [cell for cell in cells.values() if cell.rates]
@@ -83,8 +83,13 @@ def take_turns(
     workload: str,
     requests: list[Request],
     first: int,
-) -> dict[str, Run]:
-    """Return the run of each engine that finishes, in the entries' order. Record their memory."""
+) -> tuple[dict[str, Run], float | None]:
+    """Return the run of each engine that finishes, in the entries' order. Record their memory.
+
+    A shared machine's bandwidth changes within a minute. So for a decode at batch 1, which is
+    judged by it, also return the bandwidth as it was just after nanoinfer's run.
+    """
+    is_one_decode, bandwidth = len(requests) == 1 and "decode" in WORKLOADS[workload].phases, None
     present, runs = [entry for entry in entries if entry.takes_part_in(workload)], {}
     for turn in range(len(present)):
         entry = present[(first + turn) % len(present)]
@@ -94,9 +99,11 @@ def take_turns(
             check_lengths(requests, run)
             entry.peak_memory = max(entry.peak_memory or 0, worker.call("peak_memory"))
             runs[entry.engine] = run
+        if is_one_decode and entry.engine == OURS:
+            bandwidth = memory_bandwidth()
     if entries[0].bits == 32:
         check_answers({engine: run for engine, run in runs.items() if not engine.startswith(IK)})
-    return {entry.engine: runs[entry.engine] for entry in present if entry.engine in runs}
+    return {e.engine: runs[e.engine] for e in present if e.engine in runs}, bandwidth
 
 
 def check_answers(runs: dict[str, Run]) -> None:
