@@ -20,7 +20,11 @@ enum { MOST_VECTORS = LANES == 16 ? 4 : 8 };
 typedef float Scores[SEGMENT];
 
 /* The fewer rows a tile has, the more vectors fit in the registers. A tile is always whole runs. */
-INLINE int vectors_per_tile(int rows) { return rows == 1 ? MOST_VECTORS : 4 * rows <= TILE_ROWS * PANEL_VECTORS || LANES == 4 ? 4 : 2; }
+INLINE int vectors_per_tile(int rows) {
+    if (rows == 1) return MOST_VECTORS;
+    if (4 * rows <= TILE_ROWS * PANEL_VECTORS) return 4;
+    return larger(2, RUN / LANES);
+}
 
 /* One step of either product: sums[r][v] += factors[r][index] * what is stored at from[v]. To spare
  * registers, the tile's shorter side is loaded first, and the longer one a vector at a time. */
@@ -122,21 +126,16 @@ static void apply_scales(Scores scores, Span seen, const float *scales) {
     for (int64_t at = seen.first; at < end_of(seen); at++) scores[at] *= scales[at];
 }
 
-/* Which of the segment's positions, counted from its start, lie between these two queries' ends. */
-INLINE Span seen_by(const Segment *s, const Query *first, const Query *last) {
-    return overlap((Span){first->seen.first - s->start, end_of(last->seen) - first->seen.first}, (Span){0, SEGMENT});
-}
-
 void attend(const Segment *s, const Query *queries, int64_t rows, Partial *partials) {
     _Alignas(CACHE_LINE) Scores scores[TILE_ROWS];
     float scale = softmax_scale(s->head_dim);
-    Span seen = seen_by(s, queries, queries + rows - 1), all = {seen.first / SOFTMAX_STEP * SOFTMAX_STEP};
+    Span seen = seen_in_segment(s, queries, rows), all = {seen.first / SOFTMAX_STEP * SOFTMAX_STEP};
     all.count = divide_up(end_of(seen), SOFTMAX_STEP) * SOFTMAX_STEP - all.first;
 
     score(s, queries, rows, seen, scores);
     for (int64_t r = 0; r < rows; r++) {
         if (s->has_scales) apply_scales(scores[r], seen, s->key_scales);
-        mask(scores[r], all, seen_by(s, queries + r, queries + r));
+        mask(scores[r], all, seen_in_segment(s, queries + r, 1));
         partial_at(partials, r, s->head_dim)->top = top_score(scores[r] + all.first, all.count);
     }
     for (int64_t r = 0; r < rows; r++) {

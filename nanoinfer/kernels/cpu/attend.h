@@ -7,6 +7,17 @@ typedef struct {
     Span seen; /* the positions that it attends to. A later query's neither start nor end earlier. */
 } Query;
 
+/* The positions that any of some consecutive queries sees. */
+INLINE Span seen_by_any(const Query *queries, int64_t count) {
+    return (Span){queries[0].seen.first, end_of(queries[count - 1].seen) - queries[0].seen.first};
+}
+
+/* Those of them that lie in a segment, counted from its start. */
+INLINE Span seen_in_segment(const Segment *s, const Query *queries, int64_t count) {
+    Span seen = seen_by_any(queries, count);
+    return overlap((Span){seen.first - s->start, seen.count}, (Span){0, SEGMENT});
+}
+
 /* One query's attention to some of its keys, before the softmax's division. */
 typedef struct {
     float top;    /* the largest score */

@@ -10,8 +10,10 @@
 #include "attend.h"
 #include "thread_pool.h"
 
-enum { MOST_ROWS = 384, STORED_ROWS_PER_THREAD = 32 }; /* as in attention_calls.py */
-enum { ROWS_WORTH_A_COPY = 24, TASKS_PER_THREAD = 4 };
+enum { MOST_ROWS = 384, ROWS_WORTH_A_COPY = 24, TASKS_PER_THREAD = 4 };
+/* As in attention_calls.py. A thread has a Partial for each row of its task, and for each of one tile. */
+enum { PARTIALS_PER_THREAD = 392, STORED_ROWS_PER_THREAD = 32 };
+_Static_assert(MOST_ROWS + TILE_ROWS <= PARTIALS_PER_THREAD, "a thread has too few partials");
 
 typedef struct {
     const float *q;            /* [tokens][heads][head_dim], with token_stride floats between tokens */
@@ -21,7 +23,7 @@ typedef struct {
     float *out; /* [tokens][heads][head_dim] */
     /* Scratch memory. */
     float *copies;     /* [threads][2 * SEGMENT * padded(head_dim)] */
-    Partial *partials; /* [threads][2 * MOST_ROWS] */
+    Partial *partials; /* [threads][PARTIALS_PER_THREAD] */
     Partial *stored;   /* [threads * STORED_ROWS_PER_THREAD][the segments in a block table] */
     int64_t requests, tokens, token_stride, heads, kv_heads, head_dim, block_size, table_width, dtype;
     int64_t window, bidirectional; /* see Mask in reference_masked.py. No window is 0. */
@@ -53,10 +55,6 @@ static void find_rows(Rows *rows, const Attention *a, int64_t request, Span shar
     }
 }
 
-INLINE Span seen_by_any(const Query *queries, int64_t count) {
-    return (Span){queries[0].seen.first, end_of(queries[count - 1].seen) - queries[0].seen.first};
-}
-
 INLINE Span segments_of(Span positions) {
     return (Span){positions.first / SEGMENT, divide_up(end_of(positions), SEGMENT) - positions.first / SEGMENT};
 }
@@ -84,7 +82,7 @@ static void attend_to_segment(const Shares *s, const Rows *rows, const Segment *
     for (int64_t t = 0; t < tiles; t++) {
         Span tile = part_of((Span){0, rows->count}, t, tiles);
         const Query *queries = rows->queries + tile.first;
-        if (overlap(seen_by_any(queries, tile.count), (Span){segment->start, SEGMENT}).count <= 0) continue;
+        if (seen_in_segment(segment, queries, tile.count).count <= 0) continue;
         attend(segment, queries, tile.count, parts);
         for (int64_t r = 0; r < tile.count; r++) {
             Partial *part = partial_at(parts, r, head_dim);
@@ -100,7 +98,7 @@ static void attend_from_rows(const Shares *s, const Rows *rows, int64_t request,
     Pages pages = pages_of(a, request, kv_head, seen_by_any(rows->queries, rows->count));
     Pages next_head = pages_of(a, request, (kv_head + 1) % a->kv_heads, pages.seen);
     Span segments = part_of(segments_of(pages.seen), segment_share, s->segment_shares);
-    Partial *wholes = partial_at(a->partials, thread * 2 * MOST_ROWS, head_dim);
+    Partial *wholes = partial_at(a->partials, thread * PARTIALS_PER_THREAD, head_dim);
 
     for (int64_t r = 0; merges && r < rows->count; r++) clear_partial(partial_at(wholes, r, head_dim), head_dim);
     for (int64_t index = segments.first; index < end_of(segments); index++) {
@@ -121,8 +119,11 @@ INLINE Span all_rows(const Attention *a, int64_t request) {
 static void attention_task(const void *job, int64_t index, int64_t thread) {
     const Shares *s = job;
     const Attention *a = s->attention;
-    int64_t segment_share = index % s->segment_shares, head_share = (index /= s->segment_shares) % s->head_shares;
-    int64_t row_share = (index /= s->head_shares) % s->row_shares, request = index / s->row_shares;
+
+    /* Tasks are numbered as the items of an array [request][row share][head share][segment share]. */
+    int64_t per_row_share = s->head_shares * s->segment_shares, per_request = s->row_shares * per_row_share;
+    int64_t request = index / per_request, row_share = index % per_request / per_row_share;
+    int64_t head_share = index % per_row_share / s->segment_shares, segment_share = index % s->segment_shares;
 
     /* A prompt's last rows see the most. They go first, so that the job ends with short tasks. */
     Span all = all_rows(a, request), heads = part_of((Span){0, a->kv_heads}, head_share, s->head_shares);
@@ -138,7 +139,7 @@ static void attention_task(const void *job, int64_t index, int64_t thread) {
 static void merge_task(const void *job, int64_t index, int64_t thread) {
     const Shares *s = job;
     const Attention *a = s->attention;
-    Partial *whole = partial_at(a->partials, thread * 2 * MOST_ROWS, a->head_dim);
+    Partial *whole = partial_at(a->partials, thread * PARTIALS_PER_THREAD, a->head_dim);
     Rows rows;
     find_rows(&rows, a, index / a->kv_heads, all_rows(a, index / a->kv_heads), index % a->kv_heads);
     for (int64_t r = 0; r < rows.count; r++) {

@@ -22,7 +22,7 @@ from nanoinfer.kernels.cpu.memory import empty
 from nanoinfer.kernels.reference_masked import Mask, Pools, check_mask
 
 SEGMENT, RUN = 256, 16  # as in segment.h
-MOST_ROWS, STORED_ROWS_PER_THREAD = 384, 32  # as in attention.c
+PARTIALS_PER_THREAD, STORED_ROWS_PER_THREAD = 392, 32  # as in attention.c
 INT8 = 4  # as in storage.h
 
 
@@ -38,7 +38,7 @@ def attention_scratch(head_dim: int, longest: int) -> list[Tensor]:
     threads, padded = torch.get_num_threads(), math.ceil(head_dim / RUN) * RUN
     return [
         empty(threads, 2 * SEGMENT * padded),
-        empty(threads, 2 * MOST_ROWS, 2 + padded),
+        empty(threads, PARTIALS_PER_THREAD, 2 + padded),
         empty(threads * STORED_ROWS_PER_THREAD, math.ceil(longest / SEGMENT), 2 + padded),
     ]
 
