@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from nanoinfer.kernels.cpu.packed_bf16.calls import has_bf16_dot_product
+from nanoinfer.kernels.cpu.packed_bf16.calls import gains_from_bf16, has_bf16_dot_product
 
 MODELS = {"gpt2": "gpt2", "smollm2": "HuggingFaceTB/SmolLM2-135M-Instruct"}  # with real weights
 MODELS |= {"granite-moe": "ibm-granite/granite-3.1-1b-a400m-instruct"}
@@ -33,8 +33,9 @@ class Baseline(NamedTuple):
         return {name for group in groups if isinstance(group, dict) for name in group}
 
 
-# Where the CPU multiplies bfloat16 at twice the speed of float32, every engine may use that.
+# Where the CPU multiplies bfloat16, every engine may use that. We do only where it is faster.
 BF16 = has_bf16_dot_product()
+OUR_NARROW = {"dtype": "bfloat16"} if gains_from_bf16() else {}  # the cache of narrow attention
 OPENVINO_NARROW = {"arithmetic": "bf16", "cache": "bf16"} if BF16 else {}
 GGUF_FORMATS: dict[Format, dict | str] = {
     32: {"format": "F32", "cache": "F32", "flash_attn": 0},
@@ -55,9 +56,9 @@ BASELINES = {
         always={"dtype": "float16"},
         by_bits={
             32: {"dtype": "float32"},
-            16: {"quantization": "bf16"} if BF16 else {},
-            8: {"quantization": "int8"},
-            4: {"quantization": "int4"},
+            16: {"quantization": "bf16", **OUR_NARROW} if OUR_NARROW else {},
+            8: {"quantization": "int8", **OUR_NARROW},
+            4: {"quantization": "int4", **OUR_NARROW},
             GGUF: {"format": GGUF, "converter": "llama.cpp"},
         },
         by_workload={},

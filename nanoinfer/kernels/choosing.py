@@ -10,7 +10,11 @@ from nanoinfer.kernels.backend import DTYPES, Backend
 from nanoinfer.kernels.cpu.build import BuildError, load_library
 from nanoinfer.kernels.cpu.calls import CpuKernels
 from nanoinfer.kernels.cpu.gguf.calls import GgufCpuKernels, load_gguf_library
-from nanoinfer.kernels.cpu.packed_bf16.calls import PackedBf16Kernels, load_packed_bf16_library
+from nanoinfer.kernels.cpu.packed_bf16.calls import (
+    PackedBf16Kernels,
+    gains_from_bf16,
+    load_packed_bf16_library,
+)
 from nanoinfer.kernels.cpu.quantised.calls import QuantisedCpuKernels, load_quantised_library
 from nanoinfer.kernels.gguf.reference import GgufKernels
 from nanoinfer.kernels.gpu.loading import gpu_kernels
@@ -135,13 +139,17 @@ def reference_kernels(bits: int | None) -> Kernels:
 
 
 def cpu_kernels(bits: int | None) -> CpuKernels:
-    if bits == AS_IN_THE_FILE:
-        return GgufCpuKernels(load_gguf_library())
+    if bits is None:
+        return CpuKernels(load_library())
     if bits == 16:
         return PackedBf16Kernels(load_packed_bf16_library())
-    if bits:
-        return QuantisedCpuKernels(load_quantised_library(), bits)
-    return CpuKernels(load_library())
+    kernels = (
+        GgufCpuKernels(load_gguf_library())
+        if bits == AS_IN_THE_FILE
+        else QuantisedCpuKernels(load_quantised_library(), bits)
+    )
+    kernels.narrow_attention = gains_from_bf16()
+    return kernels
 
 
 def unquantised(backend: Backend) -> Backend:

@@ -78,7 +78,7 @@ ALONE = EngineConfig(
 def models(tiny_model, c_kernels, tmp_path_factory):
     """They all have one vocabulary, so any of them can draft for any other."""
     formats = [("float32", None), ("bfloat16", None), ("float16", None)]
-    formats += [("float32", "int8"), ("bfloat16", "int4")]
+    formats += [("float32", "int8"), ("bfloat16", "int4"), ("bfloat16", "bf16")]
     llama = save_tiny_llama(tmp_path_factory.mktemp("llama"))
     return [
         load_model(folder, dtype, c_kernels, "cpu", quantization=quantization)

@@ -15,17 +15,6 @@
 
 #include "softmax.h"
 
-enum { MOST_VECTORS = LANES == 16 ? 4 : 8 };
-
-typedef float Scores[SEGMENT];
-
-/* The fewer rows a tile has, the more vectors fit in the registers. A tile is always whole runs. */
-INLINE int vectors_per_tile(int rows) {
-    if (rows == 1) return MOST_VECTORS;
-    if (4 * rows <= TILE_ROWS * PANEL_VECTORS) return 4;
-    return larger(2, RUN / LANES);
-}
-
 /* One step of either product: sums[r][v] += factors[r][index] * what is stored at from[v]. To spare
  * registers, the tile's shorter side is loaded first, and the longer one a vector at a time. */
 INLINE void add_products(vec sums[][MOST_VECTORS], const float *factors[], int64_t index, const char *from[], int rows, int vectors, int dtype) {
@@ -112,6 +101,8 @@ static void mix(const Segment *s, Scores weights[], int64_t rows, Span seen, Par
         for (; dim < s->head_dim; dim += LANES) mix_tile(s, weights, seen, dim, out, ROWS, 1, s->dtype));
 }
 
+const Products FLOAT32_PRODUCTS = {score, mix, copy_segment};
+
 /* Give the positions of `all` that a query does not see a score whose weight is 0. */
 static void mask(Scores scores, Span all, Span seen) {
     if (seen.first <= all.first && end_of(seen) >= end_of(all)) return;
@@ -126,13 +117,13 @@ static void apply_scales(Scores scores, Span seen, const float *scales) {
     for (int64_t at = seen.first; at < end_of(seen); at++) scores[at] *= scales[at];
 }
 
-void attend(const Segment *s, const Query *queries, int64_t rows, Partial *partials) {
+void attend(const Products *products, const Segment *s, const Query *queries, int64_t rows, Partial *partials) {
     _Alignas(CACHE_LINE) Scores scores[TILE_ROWS];
     float scale = softmax_scale(s->head_dim);
     Span seen = seen_in_segment(s, queries, rows), all = {seen.first / SOFTMAX_STEP * SOFTMAX_STEP};
     all.count = divide_up(end_of(seen), SOFTMAX_STEP) * SOFTMAX_STEP - all.first;
 
-    score(s, queries, rows, seen, scores);
+    products->score(s, queries, rows, seen, scores);
     for (int64_t r = 0; r < rows; r++) {
         if (s->has_scales) apply_scales(scores[r], seen, s->key_scales);
         mask(scores[r], all, seen_in_segment(s, queries + r, 1));
@@ -143,7 +134,7 @@ void attend(const Segment *s, const Query *queries, int64_t rows, Partial *parti
         own->total = to_weights(scores[r] + all.first, all.count, own->top, scale);
         if (s->has_scales) apply_scales(scores[r], seen, s->value_scales);
     }
-    mix(s, scores, rows, seen, partials);
+    products->mix(s, scores, rows, seen, partials);
 }
 
 void clear_partial(Partial *whole, int64_t head_dim) {

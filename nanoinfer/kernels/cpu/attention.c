@@ -7,31 +7,17 @@
  * In decode there may be too few rows to keep every thread busy. Then the threads divide the
  * segments too, and a second job merges them. The merges are the same, in the same order.
  */
-#include "attend.h"
-#include "thread_pool.h"
+#include "attention.h"
 
 enum { MOST_ROWS = 384, ROWS_WORTH_A_COPY = 24, TASKS_PER_THREAD = 4 };
 /* As in attention_calls.py. A thread has a Partial for each row of its task, and for each of one tile. */
 enum { PARTIALS_PER_THREAD = 392, STORED_ROWS_PER_THREAD = 32 };
 _Static_assert(MOST_ROWS + TILE_ROWS <= PARTIALS_PER_THREAD, "a thread has too few partials");
 
-typedef struct {
-    const float *q;            /* [tokens][heads][head_dim], with token_stride floats between tokens */
-    const char *keys, *values; /* with kv_heads heads */
-    const float *scales;       /* NULL, or as write_int8_kv.c has them */
-    const int64_t *block_tables, *query_start_loc, *seq_lens;
-    float *out; /* [tokens][heads][head_dim] */
-    /* Scratch memory. */
-    float *copies;     /* [threads][2 * SEGMENT * padded(head_dim)] */
-    Partial *partials; /* [threads][PARTIALS_PER_THREAD] */
-    Partial *stored;   /* [threads * STORED_ROWS_PER_THREAD][the segments in a block table] */
-    int64_t requests, tokens, token_stride, heads, kv_heads, head_dim, block_size, table_width, dtype;
-    int64_t window, bidirectional; /* see Mask in reference_masked.py. No window is 0. */
-} Attention;
-
 /* Into how many shares each request's rows, key heads and segments are cut. A task has one of each. */
 typedef struct {
     const Attention *attention;
+    const Products *products;
     int64_t rows_per_share, row_shares, head_shares, segment_shares;
     int64_t most_segments; /* of any request */
 } Shares;
@@ -83,7 +69,7 @@ static void attend_to_segment(const Shares *s, const Rows *rows, const Segment *
         Span tile = part_of((Span){0, rows->count}, t, tiles);
         const Query *queries = rows->queries + tile.first;
         if (seen_in_segment(segment, queries, tile.count).count <= 0) continue;
-        attend(segment, queries, tile.count, parts);
+        attend(s->products, segment, queries, tile.count, parts);
         for (int64_t r = 0; r < tile.count; r++) {
             Partial *part = partial_at(parts, r, head_dim);
             if (s->segment_shares == 1) merge_partial(partial_at(wholes, tile.first + r, head_dim), part, head_dim);
@@ -104,7 +90,7 @@ static void attend_from_rows(const Shares *s, const Rows *rows, int64_t request,
     for (int64_t index = segments.first; index < end_of(segments); index++) {
         Segment segment;
         if (rows->count >= ROWS_WORTH_A_COPY || !is_readable_in_place(&pages))
-            copy_segment(&segment, &pages, index, a->copies + thread * 2 * SEGMENT * padded(head_dim));
+            s->products->copy_segment(&segment, &pages, index, a->copies + thread * 2 * SEGMENT * padded(head_dim));
         else if (index + 1 < end_of(segments)) find_segment(&segment, &pages, index, &pages, index + 1);
         else find_segment(&segment, &pages, index, &next_head, segments.first);
         attend_to_segment(s, rows, &segment, wholes);
@@ -151,8 +137,8 @@ static void merge_task(const void *job, int64_t index, int64_t thread) {
 }
 
 /* Cut the work finely enough for every thread to have a few tasks, and no finer. */
-static Shares share_out(const Attention *a, int64_t threads) {
-    Shares s = {a, .row_shares = 1, .head_shares = a->kv_heads, .segment_shares = 1};
+static Shares share_out(const Attention *a, const Products *products, int64_t threads) {
+    Shares s = {a, products, .row_shares = 1, .head_shares = a->kv_heads, .segment_shares = 1};
     int64_t most_rows = 0, wanted = TASKS_PER_THREAD * threads;
     for (int64_t request = 0; request < a->requests; request++) {
         most_rows = larger(most_rows, all_rows(a, request).count);
@@ -170,9 +156,10 @@ static Shares share_out(const Attention *a, int64_t threads) {
     return s;
 }
 
-EXPORT void attention(const void *arguments, ThreadPool *pool) {
-    const Attention *a = arguments;
-    Shares s = share_out(a, pool->size);
+void run_attention(const Attention *a, ThreadPool *pool, const Products *products) {
+    Shares s = share_out(a, products, pool->size);
     parallel_for(pool, attention_task, &s, a->requests * s.row_shares * s.head_shares * s.segment_shares);
     if (s.segment_shares > 1) parallel_for(pool, merge_task, &s, a->requests * a->kv_heads);
 }
+
+EXPORT void attention(const void *arguments, ThreadPool *pool) { run_attention(arguments, pool, &FLOAT32_PRODUCTS); }

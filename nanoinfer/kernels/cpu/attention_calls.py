@@ -48,6 +48,7 @@ class CpuAttentionOperations:
 
     launcher: Launcher
     launch: Callable[..., None]
+    narrow_attention = False  # whether to multiply in bfloat16 over a cache of bfloat16
 
     def _checked(self, batch: Batch, blocks: int, block_size: int) -> tuple[int, ...]:
         """Return a batch's addresses. Every layer calls this, but only the first checks."""
@@ -99,8 +100,9 @@ class CpuAttentionOperations:
         tokens = len(batch.token_ids)
         shape = tokens, heads, head_dim
         out, scratch = empty(*shape), attention_scratch(head_dim, table_width * block_size)
+        is_narrow = self.narrow_attention and keys.dtype == torch.bfloat16 and head_dim % 2 == 0
         self.launch(
-            "attention",
+            "packed_bf16_attention" if is_narrow else "attention",
             heads_at("q", q, shape),
             *pool_addresses(keys, values),
             NULL if scales is None else scales_address(pools),

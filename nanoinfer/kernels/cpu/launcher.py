@@ -47,6 +47,7 @@ ARGUMENTS = {
     "gguf_experts": "PPPPPP PPPPPP Tqqqq qqqq",
     "gguf_embed": "PPP Tq Pq",
     "gguf_linear": "PPPP Tqqq Pq P",
+    "packed_bf16_attention": "PPPPPPPP PPP RTqqqq qWq qq",
     "packed_bf16_embed": "PPP Tq Pq",
     "packed_bf16_linear": "PPPP Tqqq Pq P",
 }

@@ -5,8 +5,6 @@
  */
 #include "segment.h"
 
-INLINE Span seen_in(const Pages *p, int64_t index) { return overlap(p->seen, (Span){index * SEGMENT, SEGMENT}); }
-
 /* Find the block and the slot of each run. A run that is not seen repeats the nearest that is. */
 static void find_runs(const Pages *p, int64_t index, int64_t blocks[RUNS], int64_t slots[RUNS]) {
     Span seen = seen_in(p, index);

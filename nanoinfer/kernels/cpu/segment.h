@@ -40,6 +40,9 @@ typedef struct {
 /* The floats that a copy keeps for each value: whole vectors, on any CPU. */
 INLINE int64_t padded(int64_t head_dim) { return divide_up(head_dim, RUN) * RUN; }
 
+/* The positions of one segment that some query sees. */
+INLINE Span seen_in(const Pages *p, int64_t index) { return overlap(p->seen, (Span){index * SEGMENT, SEGMENT}); }
+
 /* Pages can be read where they lie if no run crosses a block's edge, and no vector a value's end. */
 INLINE int is_readable_in_place(const Pages *p) { return p->block_size % RUN == 0 && p->head_dim % LANES == 0; }
 

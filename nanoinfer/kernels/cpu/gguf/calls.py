@@ -6,11 +6,11 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from nanoinfer.kernels.cpu.build import KERNELS, cpu_features, load_library
+from nanoinfer.kernels.cpu.build import KERNELS
 from nanoinfer.kernels.cpu.calls import CpuKernels, linear_arguments
 from nanoinfer.kernels.cpu.checks import address
 from nanoinfer.kernels.cpu.memory import empty
-from nanoinfer.kernels.cpu.quantised.calls import dot_product_flags
+from nanoinfer.kernels.cpu.quantised.calls import load_with_dot_products
 from nanoinfer.kernels.gguf.reference import check_outputs, has_blocks
 from nanoinfer.kernels.quantised.groups import GROUP
 from nanoinfer.kernels.reference import Activation
@@ -21,8 +21,7 @@ INPUTS_WORDS = 13  # the size of an Inputs, in linear.c, in 4-byte words
 
 
 def load_gguf_library() -> ctypes.CDLL:
-    extras = dot_product_flags(torch.backends.cpu.get_cpu_capability(), cpu_features())
-    return load_library([*KERNELS, *SOURCES], extras)
+    return load_with_dot_products([*KERNELS, *SOURCES])
 
 
 class GgufCpuKernels(CpuKernels):

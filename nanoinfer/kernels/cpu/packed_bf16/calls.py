@@ -13,6 +13,8 @@ from nanoinfer.kernels.cpu.memory import empty
 from nanoinfer.kernels.reference import Activation
 
 SOURCES = tuple(sorted(Path(__file__).parent.glob("*.c")))
+NARROW_ATTENTION = Path(__file__).with_name("attention.c")  # which quantised weights use too
+BF16_FLAG = "-mavx512bf16"
 # torch holds two packed numbers as one int32. The code is the format's number in storage.h.
 PACKED_BF16, PACKED_BF16_CODE = torch.int32, 3
 
@@ -23,16 +25,20 @@ def has_bf16_dot_product() -> bool:
     return is_wide and bool(cpu_features().get("avx512_bf16"))
 
 
+def gains_from_bf16() -> bool:
+    """On AMD's CPUs that dot product does twice the work of float32's, but on Intel's, half."""
+    return has_bf16_dot_product() and bool(cpu_features().get("sse4a"))  # only AMD has SSE4a
+
+
 def load_packed_bf16_library() -> ctypes.CDLL:
-    return load_library(
-        [*KERNELS, *SOURCES], [["-mavx512bf16"], []] if has_bf16_dot_product() else [[]]
-    )
+    return load_library([*KERNELS, *SOURCES], [[BF16_FLAG], []] if has_bf16_dot_product() else [[]])
 
 
 class PackedBf16Kernels(CpuKernels):
     """A matrix is packed like any other, as if each pair of its inputs were one."""
 
     experts_kernel = "packed_bf16_experts"
+    narrow_attention = True
 
     def empty_weight(
         self, outputs: int, inputs: int, dtype: torch.dtype, device: torch.device

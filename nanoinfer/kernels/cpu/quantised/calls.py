@@ -6,7 +6,7 @@ They are built into one library with all the others, so that there is still one 
 import ctypes
 import math
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import torch
@@ -16,6 +16,7 @@ from nanoinfer.kernels.cpu.build import KERNELS, Extras, cpu_features, load_libr
 from nanoinfer.kernels.cpu.calls import CpuKernels, linear_arguments
 from nanoinfer.kernels.cpu.checks import DTYPE_CODES, address
 from nanoinfer.kernels.cpu.memory import empty, empty_in_huge_pages
+from nanoinfer.kernels.cpu.packed_bf16.calls import BF16_FLAG, NARROW_ATTENTION, gains_from_bf16
 from nanoinfer.kernels.quantised.layout import DTYPE_OF, Layout, layout_of, write_header
 from nanoinfer.kernels.quantised.reference import QuantisedKernels
 from nanoinfer.kernels.reference import Activation
@@ -26,8 +27,15 @@ BAND, STRIP = 16, 128  # the rows, or the columns, that one task adds up, as in 
 
 
 def load_quantised_library() -> ctypes.CDLL:
+    return load_with_dot_products([*KERNELS, *SOURCES])
+
+
+def load_with_dot_products(sources: Sequence[Path]) -> ctypes.CDLL:
+    """Build for the CPU's dot product of bytes, and with narrow attention if that is faster."""
     extras = dot_product_flags(torch.backends.cpu.get_cpu_capability(), cpu_features())
-    return load_library([*KERNELS, *SOURCES], extras)
+    if gains_from_bf16():
+        return load_library([*sources, NARROW_ATTENTION], [[*extras[0], BF16_FLAG], *extras])
+    return load_library(sources, extras)
 
 
 def dot_product_flags(vectors: str, features: Mapping[str, object]) -> Extras:
