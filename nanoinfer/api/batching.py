@@ -6,6 +6,8 @@ from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
 from typing import Any
 
+from tqdm import tqdm
+
 from nanoinfer.api.engine_loop import EngineLoop, Inbox
 from nanoinfer.api.inputs import CheckedRequest, Refused
 from nanoinfer.api.outputs import RequestOutput, failure, request_output
@@ -59,16 +61,23 @@ def run_requests(
 
 
 def run_all(
-    engine_loop: EngineLoop, requests: list[CheckedRequest], on_result: Callable[[], Any]
+    engine_loop: EngineLoop,
+    requests: list[CheckedRequest],
+    use_tqdm: bool | Callable[..., Any],
+    title: str,
 ) -> list[RequestOutput]:
-    """Queue all of the requests at once, and return their results in the same order."""
+    """Queue all of the requests at once, and return their results in the same order.
+
+    `use_tqdm` turns the progress bar on or off, or is a function that makes one, as tqdm does.
+    """
+    make_bar = use_tqdm if callable(use_tqdm) else tqdm
+    bar = make_bar(total=len(requests), desc=title, unit="prompt", disable=not use_tqdm)
+    results = run_requests(engine_loop, iter(requests), len(requests), by_index=False)
     outputs = []
-    with closing(
-        run_requests(engine_loop, iter(requests), len(requests), by_index=False)
-    ) as results:
+    with bar, closing(results):
         for output in results:
             outputs.append(output)
-            on_result()
+            bar.update()
             if output.error:
                 logger.warning("Request %s failed. %s", output.request_id, output.error)
     return sorted(outputs, key=lambda output: int(output.request_id))

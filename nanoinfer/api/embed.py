@@ -5,8 +5,6 @@ from dataclasses import dataclass
 from reprlib import repr as short
 from typing import Any
 
-from tqdm import tqdm
-
 from nanoinfer.api.batching import run_all
 from nanoinfer.api.engine_loop import EngineLoop
 from nanoinfer.api.inputs import checked_requests
@@ -46,10 +44,7 @@ def embed(
     listed = list(each_prompt(prompts))
     requests = checked_requests(engine_loop.engine, listed, params_for(len(listed), pooling_params))
     requests = with_adapters(engine_loop.engine, requests, lora_request)
-    make_bar = use_tqdm if callable(use_tqdm) else tqdm
-    bar = make_bar(total=len(requests), desc="Embedding", unit="prompt", disable=not use_tqdm)
-    with bar:
-        outputs = run_all(engine_loop, requests, bar.update)
+    outputs = run_all(engine_loop, requests, use_tqdm, "Embedding")
     return [embedding_output(number, output) for number, output in enumerate(outputs)]
 
 

@@ -14,7 +14,6 @@ from contextlib import contextmanager
 from typing import Any, TypeVar
 
 import torch
-from tqdm import tqdm
 
 from nanoinfer.api.activations import activations
 from nanoinfer.api.batching import run_all, run_requests
@@ -150,10 +149,7 @@ class LLM:
         requests = with_adapters(self.engine, requests, lora_request)
         if priority is not None:
             requests = with_priorities(self.engine, requests, priority)
-        make_bar = use_tqdm if callable(use_tqdm) else tqdm
-        bar = make_bar(total=len(requests), desc="Generating", unit="prompt", disable=not use_tqdm)
-        with bar:
-            return run_all(self._engine_loop, requests, bar.update)
+        return run_all(self._engine_loop, requests, use_tqdm, "Generating")
 
     def generate_iter(
         self,
