@@ -1,11 +1,10 @@
 """/v1/chat/completions: a conversation in, and the assistant's next message out."""
 
-from functools import partial
 from reprlib import repr as short
 from typing import Any
 
 from nanoinfer.api.chat_setup import ChatSetup, ToolOptions
-from nanoinfer.plugins.tools.reasoning import count_reasoning
+from nanoinfer.plugins.tools.reasoning import AnswerFinder
 from nanoinfer.serve.chat_choice import ChoiceWriter
 from nanoinfer.serve.completion_request import CompletionRequest
 from nanoinfer.serve.fields import (
@@ -57,7 +56,7 @@ def read_chat(
         "chat.completion.chunk",
         "chatcmpl",
         ChoiceWriter(chat, tokenizer, alternatives),
-        count_reasoning=chat.tags and partial(count_reasoning, chat.tags, tokenizer),
+        count_reasoning=chat.tags and AnswerFinder(chat.tags, tokenizer).count_reasoning,
         returns_ids=flag_in(body, "return_token_ids"),
     )
 

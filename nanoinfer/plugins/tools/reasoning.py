@@ -7,9 +7,9 @@ parser.py takes the reasoning out of the text. This file steers the sampling.
 """
 
 import math
-from bisect import bisect_left
+import re
 from collections.abc import Set
-from itertools import accumulate
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from torch import Tensor
@@ -49,39 +49,62 @@ def tags_for(
     return None
 
 
+@dataclass
+class DecodedOutput:
+    """As much of one output as has been decoded. Nothing after its first end tag ever is."""
+
+    ids: list[int] = field(default_factory=list)
+    text: bytearray = field(default_factory=bytearray)
+    has_end_tag: bool = False
+
+    def is_prefix_of(self, ids: list[int]) -> bool:
+        count = len(self.ids)
+        # The last token alone rules out most other outputs, and needs no long slice.
+        return ids[count - 1 : count] == self.ids[-1:] and ids[:count] == self.ids
+
+
 class AnswerFinder:
-    """Finds where an output's reasoning ends. As the output grows, it reads only the new tokens."""
+    """Finds where the reasoning ends in each output of one prompt, and decodes each token once.
+
+    A logits processor is shared by a prompt's samples, and is not told which one it is called for.
+    So each call still has to compare ids, to find the output that they continue.
+    """
 
     def __init__(self, tags: ReasoningTags, tokenizer: Tokenizer) -> None:
-        self.tags, self.tokens = tags, tokenizer.tokens
-        self.last_read: tuple[list[int], bytes, list[int]] = [], b"", [0]
+        self.is_open, self.tokens = tags.is_open, tokenizer.tokens
+        self.start_tag = re.compile(f"[{SPACE}]*{re.escape(tags.start)}".encode())
+        self.end_tag = tags.end.encode()
+        self.outputs: list[DecodedOutput] = []
 
     def start_of_answer(self, ids: list[int]) -> int | None:
         """Return the index of the first token after the reasoning, or None if that has not ended.
 
         We search the text, as the parser does, since a model may spell a tag out in several tokens.
         """
-        (text, offsets), tags, end = self.read(ids), self.tags, self.tags.end.encode()
-        if not (tags.is_open or text.lstrip(SPACE.encode()).startswith(tags.start.encode())):
+        output = self.longest_prefix_of(ids)
+        while len(output.ids) < len(ids) and not output.has_end_tag:
+            self.decode(ids[len(output.ids)], output)
+        if not (self.is_open or self.start_tag.match(output.text)):
             return 0
-        at = text.find(end)
-        return None if at < 0 else bisect_left(offsets, at + len(end))
+        return len(output.ids) if output.has_end_tag else None
 
-    def read(self, ids: list[int]) -> tuple[bytes, list[int]]:
-        """Return the text of `ids`, and the offsets at which its tokens start and the last ends."""
-        old_ids, text, offsets = self.last_read
-        if ids[: len(old_ids)] != old_ids:  # another sample, or a rejected draft
-            old_ids, text, offsets = [], b"", [0]
-        new = [self.tokens[token_id] for token_id in ids[len(old_ids) :]]
-        offsets = [*offsets[:-1], *accumulate(map(len, new), initial=len(text))]
-        text += b"".join(new)
-        self.last_read = list(ids), text, offsets
-        return text, offsets
+    def count_reasoning(self, ids: list[int]) -> int:
+        start = self.start_of_answer(ids)
+        return len(ids) if start is None else start
 
+    def longest_prefix_of(self, ids: list[int]) -> DecodedOutput:
+        """Return the decoded output that `ids` continue. If there is none, begin a new one."""
+        if prefixes := [output for output in self.outputs if output.is_prefix_of(ids)]:
+            return max(prefixes, key=lambda output: len(output.ids))
+        self.outputs.append(DecodedOutput())
+        return self.outputs[-1]
 
-def count_reasoning(tags: ReasoningTags, tokenizer: Tokenizer, ids: list[int]) -> int:
-    start = AnswerFinder(tags, tokenizer).start_of_answer(ids)
-    return len(ids) if start is None else start
+    def decode(self, token_id: int, output: DecodedOutput) -> None:
+        """Add a token to `output`. The end tag may have begun in the tokens just before it."""
+        search_from = max(0, len(output.text) - len(self.end_tag))
+        output.ids.append(token_id)
+        output.text += self.tokens[token_id]
+        output.has_end_tag = self.end_tag in output.text[search_from:]
 
 
 class ReasonFirst:
