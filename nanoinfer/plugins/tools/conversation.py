@@ -77,12 +77,11 @@ def function_of(call: Any) -> Json:
     return function
 
 
-def joined(*contents: Any) -> Any:
-    """Join contents, each of which is a string or a list of parts. No newline begins the result."""
-    parts: list[Any] = [part for c in contents if c for part in ([c] if isinstance(c, str) else c)]
-    parts = [part["text"] if is_text(part) else part for part in parts]
-    return "".join(parts).lstrip("\n") if all(isinstance(p, str) for p in parts) else parts
-
-
-def is_text(part: Any) -> bool:
-    return isinstance(part, dict) and part.get("type") == "text"
+def joined(*contents: str | list[Json] | None) -> str | list[Json]:
+    """Join the contents of messages. The result is a list of parts only if it has an image."""
+    parts: list[Json] = []
+    for content in filter(None, contents):
+        parts += [{"type": "text", "text": content}] if isinstance(content, str) else content
+    if any(part["type"] != "text" for part in parts):
+        return parts
+    return "".join(part["text"] for part in parts).lstrip("\n")

@@ -4,6 +4,7 @@ import sys
 import pytest
 
 from nanoinfer import LLM, BeamSearchParams, SamplingParams
+from nanoinfer.api.chat_setup import ChatSetup, ToolOptions
 from nanoinfer.plugins.images import prompts as image_prompts
 from tests.plugins.images.photos import noise, saved
 from tests.tiny_smolvlm import (
@@ -81,6 +82,15 @@ def test_new_weights_encode_an_old_picture_again(llm, tmp_path):
     fresh = LLM(save_tiny_smolvlm(tmp_path, weights), kernels="cpu")
     after = run(llm, prompt("<image>", CAT))
     assert before.outputs != after.outputs == run(fresh, prompt("<image>", CAT)).outputs
+
+
+def test_tools_and_their_results_may_share_a_message_with_an_image(llm):
+    content = [{"type": "image", "image": CAT}, {"type": "text", "text": "Look"}]
+    messages = [{"role": role, "content": content} for role in ("system", "tool")]
+    setup = ChatSetup(llm.engine.tokenizer, ToolOptions([{"name": "zoom"}]))
+    [chat] = setup.prompts(messages)
+    assert "<image>Look\n\nYou can call these tools:" in chat["prompt"]
+    assert "user:<tool_response>\n<image>Look\n</tool_response>" in chat["prompt"]
 
 
 def test_every_way_to_ask_gives_one_answer(llm):
