@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 from argparse import Namespace
 from itertools import islice
 from pathlib import Path
@@ -62,7 +63,8 @@ def run(arguments: Namespace, prompts: list[Any]) -> None:
     from nanoinfer.train_heads.training import agreement, new_heads, train
 
     llm = LLM(**arguments_for(LLM, arguments))
-    model, texts = llm.engine.runner.model, write_texts(llm, arguments.num_tokens, prompts, True)
+    model = llm.engine.runner.model
+    texts = write_texts(llm, arguments.num_tokens, prompts, use_tqdm=True)
     num_held_out = 1 + min(len(texts.token_ids) // 20, 30)
     training = Texts(*(part[num_held_out:] for part in texts))
     held_out = Texts(*(part[:num_held_out] for part in texts))
@@ -74,7 +76,7 @@ def run(arguments: Namespace, prompts: list[Any]) -> None:
     for number, share in enumerate(agreement(heads, model, held_out), 1):
         print(f"On new text, head {number} picks the model's top token {share:.0%} of the time.")
     config = json.dumps({"method": "heads", "model": str(arguments.output)})
-    print(f"Use them with --model {arguments.model} --speculative-config '{config}'")
+    print("Use them with", shlex.join(["--model", arguments.model, "--speculative-config", config]))
 
 
 if __name__ == "__main__":

@@ -1,5 +1,7 @@
 """Heads are trained by the real command, on the tiny model."""
 
+import json
+import shlex
 from dataclasses import replace
 from unittest.mock import patch
 
@@ -114,3 +116,10 @@ def test_the_command_checks_its_output_before_it_trains(trained, tmp_path):
         train_heads("./no such model", trained["model"])
     with pytest.raises(ValueError, match="Cannot write"):
         train_heads("./no such model", tmp_path / "missing" / "heads")
+
+
+def test_the_flags_that_the_command_prints_can_be_pasted_into_a_shell(tiny_model, tmp_path, capsys):
+    path = tmp_path / "Ann's heads"
+    train_heads(tiny_model, path, "--num-tokens=128", "--passes=1")
+    _, model, _, config = shlex.split(capsys.readouterr().out.partition("Use them with ")[2])
+    assert (model, json.loads(config)["model"]) == (str(tiny_model), str(path))
