@@ -1,6 +1,7 @@
 """python -m nanoinfer.bench"""
 
 import importlib.util
+from argparse import ArgumentTypeError, Namespace
 from pathlib import Path
 
 from nanoinfer.console.command import Parser, run_command
@@ -17,7 +18,12 @@ text: its perplexity, and its KL divergence and top-1 agreement against float32.
 
 
 def numbers(text: str) -> list[int]:
-    return [whole_number("Each", int(number), 1) for number in text.split(",")]
+    try:
+        return [whole_number("A size", int(number), 1) for number in text.split(",")]
+    except ValueError:  # argparse would replace its message
+        raise ArgumentTypeError(
+            f"expected whole numbers above 0, such as 1,4,16, not {text!r}"
+        ) from None
 
 
 def main() -> None:
@@ -36,7 +42,20 @@ def main() -> None:
     add("--plot", type=Path, metavar="FILE", help="draw them, as .png, .svg or .pdf")
     add_model_flags(parser)
     arguments = parser.parse_args()
+    check_flags(arguments)
 
+    if arguments.quality:
+        from nanoinfer.bench.run_quality import run_quality
+
+        run_quality(arguments)
+    else:
+        from nanoinfer.bench.run import run_sweeps
+
+        run_sweeps(arguments)
+
+
+def check_flags(arguments: Namespace) -> None:
+    """Find mistakes before the model is loaded, and not at the end of a long run."""
     whole_number("--input-len", arguments.input_len, 1)
     whole_number("--output-len", arguments.output_len, 1)
     whole_number("--quality-tokens", arguments.quality_tokens, 3, 10**9)
@@ -47,19 +66,13 @@ def main() -> None:
     for path in filter(None, [arguments.json, arguments.plot]):
         if path.is_dir() or not path.parent.is_dir():
             raise ValueError(f"Cannot write {path}. Name a file in a folder that exists.")
+    other_file = arguments.quality or arguments.plot
+    if arguments.json and other_file and arguments.json.resolve() == other_file.resolve():
+        raise ValueError(f"--json and another flag name {other_file}. Give each a file of its own.")
     if arguments.plot and arguments.plot.suffix not in (".png", ".svg", ".pdf"):
         raise ValueError("The name of the plot must end in .png, .svg or .pdf.")
     if arguments.plot and not importlib.util.find_spec("matplotlib"):
         raise ValueError("--plot needs matplotlib. Run `pip install matplotlib`.")
-
-    if arguments.quality:
-        from nanoinfer.bench.run_quality import run_quality
-
-        run_quality(arguments)
-    else:
-        from nanoinfer.bench.run import run_sweeps
-
-        run_sweeps(arguments)
 
 
 if __name__ == "__main__":

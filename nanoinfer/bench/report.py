@@ -1,8 +1,10 @@
-"""The figures of a sweep, as a table and as a plot."""
+"""The figures of a benchmark, as a table, as a plot and as JSON."""
 
+import json
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from nanoinfer import __version__
 from nanoinfer.bench.measure import Figures
 from nanoinfer.files import writing
 
@@ -33,10 +35,15 @@ def table_row(figures: Figures) -> str:
     cells = []
     for heading, name, factor, style in COLUMNS:
         value = getattr(figures, name)
-        cells.append(
-            ("-" if value is None else format(value * factor, style)).rjust(max(5, len(heading)))
-        )
+        text = "-" if value is None else format(value * factor, style)
+        cells.append(text.rjust(max(5, len(heading))))
     return "  ".join(cells)
+
+
+def save_json(path: Path, format: str, version: int, content: Mapping[str, object]) -> None:
+    header = {"format": format, "version": version, "nanoinfer": __version__}
+    with writing(path):
+        path.write_text(json.dumps({**header, **content}, indent=2))
 
 
 def save_plot(path: Path, title: str, sweeps: Mapping[str, Sequence[Figures]]) -> None:
@@ -49,10 +56,8 @@ def save_plot(path: Path, title: str, sweeps: Mapping[str, Sequence[Figures]]) -
         x_label, x_name = X_AXES[sweep]
         for axes, (y_label, y_name, factor) in zip(row, Y_AXES, strict=True):
             known = [run for run in runs if getattr(run, y_name) is not None]
-            xs, ys = (
-                [getattr(r, x_name) for r in known],
-                [getattr(r, y_name) * factor for r in known],
-            )
+            xs = [getattr(run, x_name) for run in known]
+            ys = [getattr(run, y_name) * factor for run in known]
             axes.plot(xs, ys, "o-", color="#0072B2")
             axes.set_xscale("log", base=2)
             axes.set_xticks(xs, map(str, xs))

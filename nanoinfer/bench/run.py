@@ -1,30 +1,27 @@
 """The sweeps that the flags ask for, from loading the model to saving the figures."""
 
-import json
 from argparse import Namespace
 from dataclasses import asdict
 
 import torch
 
-from nanoinfer import __version__
 from nanoinfer.api.llm import LLM
 from nanoinfer.bench import sweeps
 from nanoinfer.bench.machine import describe_machine
 from nanoinfer.bench.measure import Figures
-from nanoinfer.bench.report import HEADING, save_plot, table_row
+from nanoinfer.bench.report import HEADING, save_json, save_plot, table_row
 from nanoinfer.console.flags import arguments_for
-from nanoinfer.files import writing
+from nanoinfer.loading.config import LoadConfig
 from nanoinfer.loading.load import load_model
 from nanoinfer.plugins.tracing.recorder import recorder_of
 
 FORMAT, VERSION = "nanoinfer-bench", 1
-LOAD_OPTIONS = ["quantization", "load_format", "epoch", "use_ema", "kv_cache_dtype", "tokenizer"]
 
 
 def run_sweeps(arguments: Namespace) -> None:
     torch.manual_seed(0)  # for dummy weights
     llm = LLM(**arguments_for(LLM, arguments), max_num_seqs=max(arguments.batch_sizes))
-    check_fit(llm, arguments)
+    check_lengths(llm, arguments)
     setup, machine = recorder_of(llm.engine).setup, describe_machine()
     weights = llm.engine.runner.model.backend.quantization or setup["dtype"]
     title = f"{arguments.model}, {weights}, {setup['kernels']} kernels; {machine}"
@@ -37,34 +34,33 @@ def run_sweeps(arguments: Namespace) -> None:
         results["length"] = run_length_sweep(llm, arguments)
 
     if arguments.json:
-        content: dict[str, object] = {
-            "format": FORMAT,
-            "version": VERSION,
-            "nanoinfer": __version__,
-        }
-        content |= {"machine": machine, "model": arguments.model, "setup": setup}
+        content = {"machine": machine, "model": arguments.model, "setup": setup}
         content |= {name: list(map(asdict, runs)) for name, runs in results.items()}
-        with writing(arguments.json):
-            arguments.json.write_text(json.dumps(content, indent=2))
+        save_json(arguments.json, FORMAT, VERSION, content)
     if arguments.plot:
         save_plot(arguments.plot, title, results)
-    tolerance = sweeps.tolerance(llm.engine.runner.model.backend)
-    for figures in results.get("length", []):
-        if not (figures.logprob_error or 0) <= tolerance:
+    check_answers(results.get("length", []), sweeps.tolerance(llm.engine.runner.model.backend))
+
+
+def check_answers(runs: list[Figures], tolerance: float) -> None:
+    for figures in runs:
+        if not (figures.logprob_error or 0) <= tolerance:  # written so that NaN fails
             raise ValueError(
-                f"After {figures.input_len} tokens, the answer is {figures.logprob_error:.2g} away "
-                f"from the reference's, and {tolerance} is allowed. Use --kernels reference."
+                f"After {figures.input_len} tokens, a log-probability differs from that of the "
+                f"reference kernels by {figures.logprob_error:.2g}, and at most {tolerance} is "
+                "allowed. Use --kernels reference."
             )
 
 
-def check_fit(llm: LLM, arguments: Namespace) -> None:
-    needs = [] if arguments.sweep == "length" else [arguments.input_len + arguments.output_len]
+def check_lengths(llm: LLM, arguments: Namespace) -> None:
+    lengths = [] if arguments.sweep == "length" else [arguments.input_len + arguments.output_len]
     if arguments.sweep != "batch":
-        needs += [length + 1 for length in arguments.lengths or []]
-    if max(needs, default=0) > llm.engine.config.longest_text:
+        lengths += [length + 1 for length in arguments.lengths or []]
+    if max(lengths, default=0) > llm.engine.config.longest_text:
         raise ValueError(
-            f"That makes texts of {max(needs)} tokens, but the model and its cache take "
-            f"{llm.engine.config.longest_text}. Ask for shorter ones."
+            f"The longest prompt and its output have {max(lengths)} tokens, but the model and its "
+            f"cache allow {llm.engine.config.longest_text}. Lower --input-len, --output-len or "
+            "--lengths."
         )
 
 
@@ -80,10 +76,10 @@ def run_batch_sweep(llm: LLM, arguments: Namespace) -> list[Figures]:
 def run_length_sweep(llm: LLM, arguments: Namespace) -> list[Figures]:
     print(f"\nLonger prompts\n{HEADING}", flush=True)
     runs = list(sweeps.sweep_lengths(llm, arguments.lengths or sweeps.doubling_lengths(llm)))
-    # Loaded only now, so that it does not count as the engine's memory.
-    options = {name: getattr(arguments, name) for name in LOAD_OPTIONS}
+    # The reference is loaded after the runs, so that it does not count towards their peak memory.
+    options = arguments_for(LoadConfig, arguments) | {"kernels": "reference", "device": "cpu"}
     torch.manual_seed(0)  # the same dummy weights again
-    reference, _ = load_model(arguments.model, arguments.dtype, "reference", "cpu", **options)
+    reference, _ = load_model(**options)
     for figures, output in runs:
         figures.logprob_error = sweeps.logprob_error(reference, output)
         print(table_row(figures), flush=True)

@@ -1,33 +1,30 @@
 """The comparison that --quality asks for, from reading the text to saving the figures."""
 
-import json
 import re
 from argparse import Namespace
-from dataclasses import asdict
-from functools import partial
+from dataclasses import asdict, replace
 from pathlib import Path
 
 from tqdm import tqdm
 
-from nanoinfer import __version__
 from nanoinfer.bench import quality
-from nanoinfer.files import as_text, writing
-from nanoinfer.kernels.choosing import check_options
-from nanoinfer.loading.load import load_model
+from nanoinfer.bench.report import save_json
+from nanoinfer.console.flags import arguments_for
+from nanoinfer.files import as_text
+from nanoinfer.loading.config import LoadConfig
+from nanoinfer.loading.load import load
 from nanoinfer.models.prefix_lm import refuse_prefix_lm
 
 FORMAT, VERSION = "nanoinfer-quality", 1
-LOAD_OPTIONS = ["kernels", "device", "epoch", "use_ema", "tokenizer"]
 CHARACTERS_PER_TOKEN = 16  # more than any ordinary text has: the rest of a huge file stays unread
 NOT_TEXT = re.compile("[\0\ud800-\udfff]")  # as_text turns a stray byte into a surrogate
 
 
 def run_quality(arguments: Namespace) -> None:
-    check_options(arguments.kernels, arguments.dtype, arguments.device, arguments.quantization)
+    config = LoadConfig(**arguments_for(LoadConfig, arguments))
     text = read_text(arguments.quality, CHARACTERS_PER_TOKEN * arguments.quality_tokens)
-    options = {name: getattr(arguments, name) for name in LOAD_OPTIONS}
-    load = partial(load_model, arguments.model, **options)
-    exact, tokenizer = load(dtype="float32")
+    in_float32 = replace(config, dtype="float32", quantization=None, kv_cache_dtype="auto")
+    exact, tokenizer = load(in_float32)
     refuse_prefix_lm(exact, "--quality")
     if exact.backend.quantization:
         raise ValueError(
@@ -39,11 +36,10 @@ def run_quality(arguments: Namespace) -> None:
     windows = quality.cut_into_windows(token_ids, min(quality.WINDOW, exact.config.n_positions))
     if not windows:
         raise ValueError(
-            f"{arguments.quality} gives {len(token_ids)} tokens, and it takes "
-            f"{quality.SHORTEST_WINDOW} to score one. Give a longer text."
+            f"{arguments.quality} gives {len(token_ids)} tokens, and at least "
+            f"{quality.SHORTEST_WINDOW} are needed. Give a longer text."
         )
-    formats = {name: getattr(arguments, name) for name in ("quantization", "kv_cache_dtype")}
-    model, _ = load(dtype=arguments.dtype, **formats)
+    model, _ = load(config)
     name = arguments.quantization or str(model.backend.dtype).removeprefix("torch.")
     if arguments.kv_cache_dtype != "auto":
         name += f"+kv-{arguments.kv_cache_dtype}"
@@ -56,11 +52,9 @@ def run_quality(arguments: Namespace) -> None:
     )
     print(quality.quality_table(qualities))
     if arguments.json:
-        content = {"format": FORMAT, "version": VERSION, "nanoinfer": __version__}
-        content |= {"model": arguments.model, "text": str(arguments.quality)}
-        content |= {"formats": {name: asdict(figures) for name, figures in qualities.items()}}
-        with writing(arguments.json):
-            arguments.json.write_text(json.dumps(content, indent=2))
+        formats = {name: asdict(figures) for name, figures in qualities.items()}
+        content = {"model": arguments.model, "text": str(arguments.quality), "formats": formats}
+        save_json(arguments.json, FORMAT, VERSION, content)
 
 
 def read_text(path: Path, characters: int) -> str:

@@ -55,3 +55,16 @@ def test_the_length_sweep_catches_a_kernel_that_goes_wrong_late(bench, c_kernels
 def test_texts_that_do_not_fit_are_refused_rather_than_cut(bench):
     with pytest.raises(ValueError, match="256 tokens"):
         bench()
+
+
+@pytest.mark.parametrize("sizes", ["0", "1,x", ""])
+def test_a_bad_list_of_sizes_is_answered_with_an_example(bench, sizes):
+    with pytest.raises(ValueError, match=r"--batch-sizes: .* such as 1,4,16"):
+        bench("--batch-sizes", sizes)
+
+
+def test_the_figures_are_never_saved_over_the_text_that_was_scored(bench, tmp_path):
+    (book := tmp_path / "book.txt").write_text("Once upon a time")
+    with pytest.raises(ValueError, match="Give each a file of its own"):
+        bench("--quality", book, "--json", book)
+    assert book.read_text() == "Once upon a time"

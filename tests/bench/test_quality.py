@@ -100,6 +100,7 @@ def test_a_text_may_be_saved_as_editors_save_it_and_is_read_only_so_far(bench):
         (b"caf\xe9 au lait", [], "not text in UTF-8"),
         (TEXT.encode("utf-16")[:-1], [], "not text in UTF-8"),
         (b"a text", ["--quantization", "int3"], "int8, int4"),
+        (b"a text", ["--model", "./missing", "--kv-cache-dtype", "int3"], "kv_cache_dtype"),
         (b"a text", ["--sweep", "batch"], "Leave out --sweep"),
         (b"a text", ["--load-format", "dummy"], "real weights"),
         (b"a text", ["--quality-tokens", "2"], "--quality-tokens must be"),
