@@ -72,7 +72,7 @@ STEPS = {
 
 @dataclass
 class Cost:
-    """Of some work. The times are in nanoseconds."""
+    """What some work takes: its times in nanoseconds, and its counts of jobs and tasks."""
 
     work: float = 0  # on one thread
     best: float = 0  # on all the threads
@@ -93,13 +93,13 @@ def finishing_time(durations: Iterable[float], threads: int) -> float:
     return max(free_at)
 
 
-def task_cost(log: Iterator[Sequence[int]], first_stretch: float) -> Cost:
+def task_cost(log: Iterator[Sequence[int]], first_interval: float) -> Cost:
     """Read a log up to the end of the task that has just begun.
 
     An entry is a mark, a job's threads, and the time until the next entry. A task may post jobs of
     its own, on a smaller pool.
     """
-    cost, alone = Cost(), first_stretch
+    cost, alone = Cost(), first_interval
     while (entry := next(log))[0] == JOB:
         tasks = []
         while (inner := next(log))[0] == TASK:
@@ -115,9 +115,9 @@ def task_cost(log: Iterator[Sequence[int]], first_stretch: float) -> Cost:
 
 
 def launch_cost(logs: Sequence[NDArray[np.int64]]) -> Cost:
-    """Return one call's cost from several runs of it. Each stretch counts with its least time."""
-    stretches = np.min([np.diff(log[:, 2], append=log[-1, 2]) for log in logs], axis=0)
-    entries = iter(np.column_stack([logs[0][:, :2], stretches]).tolist())
+    """Return one call's cost from several runs, taking the least time between each two entries."""
+    intervals = np.min([np.diff(log[:, 2], append=log[-1, 2]) for log in logs], axis=0)
+    entries = iter(np.column_stack([logs[0][:, :2], intervals]).tolist())
     return task_cost(entries, next(entries)[2])
 
 
@@ -142,7 +142,10 @@ def run_logged(library: ctypes.CDLL, kernel: str, arguments: bytes, threads: int
 
 
 def record(model: Model, step: Step, layers: int) -> tuple[CpuGraph, list[float]]:
-    """Return a step up to its logits, and how many of the whole model's calls each call is."""
+    """Record a step up to its logits. Return it, and how many times each of its calls counts.
+
+    A call inside the model's few layers counts for several, so that they add up to `layers`.
+    """
     blocks, launcher = -(-step.length // BLOCK_SIZE), model.backend.kernels.launcher
     cache = model.new_kv_cache(step.requests * blocks, BLOCK_SIZE)
     for pool in *cache.keys, *cache.values:
@@ -172,12 +175,12 @@ def record(model: Model, step: Step, layers: int) -> tuple[CpuGraph, list[float]
 def measure(model: Model, step: Step, layers: int, threads: int, rounds: int) -> dict[str, Cost]:
     """Return the cost of each operation in a step, if the model had that many `layers`."""
     kernels, logs = model.backend.kernels, []
-    draws = [SamplingMetadata(row, 0, row, 1.0, 0.9, 0.0) for row in range(step.requests)]
+    sampling = [SamplingMetadata(row, 0, row, 1.0, 0.9, 0.0) for row in range(step.requests)]
 
     def run(kernel: str, arguments: bytes, threads: int) -> None:
         logs[-1].append((kernel, run_logged(library, kernel, arguments, threads)))
 
-    # The calls size their scratch memory by this. torch itself keeps the threads that it has.
+    # The calls size their scratch memory by this count. torch's own threads do not change.
     with mock.patch.object(torch, "get_num_threads", return_value=threads):
         graph, scales = record(model, step, layers)
         library = counting_library(kernel for kernel, _ in graph.recording.calls)
@@ -186,7 +189,7 @@ def measure(model: Model, step: Step, layers: int, threads: int, rounds: int) ->
                 logs.append([])
                 for kernel, arguments in graph.recording.calls:
                     run(kernel, arguments, threads)
-                kernels.sample(graph.output, draws)
+                kernels.sample(graph.output, sampling)
                 kernels.log_softmax(graph.output)
 
     costs: dict[str, Cost] = defaultdict(Cost)
@@ -197,7 +200,7 @@ def measure(model: Model, step: Step, layers: int, threads: int, rounds: int) ->
 
 
 def total_of(costs: dict[str, Cost]) -> Cost:
-    """`log_softmax` is left out, since it runs only when log-probabilities are asked for."""
+    """Return a step's cost. It leaves out `log_softmax`, which most requests do not need."""
     total = Cost()
     for name in costs.keys() - {"log_softmax"}:
         total.add(costs[name])

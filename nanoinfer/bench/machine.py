@@ -32,19 +32,20 @@ def describe_machine() -> str:
 
 
 def memory_bandwidth() -> float:
-    """Return the bytes a second at which all threads read 1 GB, in the way that suits them best."""
+    """Return the bytes a second at which all threads read 1 GB, with the fastest access pattern."""
     read, threads = load_library(LIMITS).read_memory, torch.get_num_threads()
     read.argtypes, read.restype = [ctypes.c_void_p] * 2 + [ctypes.c_int64] * 4, None
     share = GIGABYTE // 4 // threads // 16 * 16  # floats, in whole cache lines
     memory = empty_in_huge_pages(threads, share, dtype=torch.float32).fill_(1)  # as weights are
     results = torch.empty(threads, dtype=torch.float32)
 
-    def seconds(way: tuple[int, int], repeats: int = 1) -> float:
-        arguments = memory.data_ptr(), results.data_ptr(), share, *way, threads
+    def seconds(pattern: tuple[int, int], repeats: int = 1) -> float:
+        arguments = memory.data_ptr(), results.data_ptr(), share, *pattern, threads
         return median_seconds(read, *arguments, repeats=repeats)
 
-    ways = itertools.product([1, 2, 4, 8], [0, 96, 256])  # streams, and prefetch distance in floats
-    return memory.nbytes / min(seconds(way, repeats=7) for way in sorted(ways, key=seconds)[:3])
+    # A pattern is a number of streams, and a prefetch distance in floats.
+    fastest = sorted(itertools.product([1, 2, 4, 8], [0, 96, 256]), key=seconds)[:3]
+    return memory.nbytes / min(seconds(pattern, repeats=7) for pattern in fastest)
 
 
 def multiply_add_rate() -> float:

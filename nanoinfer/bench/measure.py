@@ -14,7 +14,7 @@ from nanoinfer.api.prompts import TokensPrompt
 from nanoinfer.plugins.tracing.trace import Trace
 from nanoinfer.sampling.params import SamplingParams
 
-OUTSIDE = {"schedule", "sample", "update"}  # the phases in which the model does not run
+PHASES_OUTSIDE_MODEL = {"schedule", "sample", "update"}
 
 
 @dataclass
@@ -37,7 +37,7 @@ class Figures:
 def dummy_prompts(
     llm: LLM, count: int, length: int, generator: random.Random
 ) -> list[TokensPrompt]:
-    """Random ids: no two prompts share a prefix, and the work is that of any other text."""
+    """Return prompts of random ids. They share no prefix, and cost as much as any other text."""
     ids = range(llm.get_tokenizer().vocab_size)
     return [{"prompt_token_ids": generator.choices(ids, k=length)} for _ in range(count)]
 
@@ -45,6 +45,7 @@ def dummy_prompts(
 def measure(
     llm: LLM, prompts: Sequence[TokensPrompt], params: SamplingParams
 ) -> tuple[Figures, list[RequestOutput]]:
+    """Send all of the prompts at once, and return the run's figures and its outputs."""
     llm.reset_prefix_cache()
     with llm.observe(Trace()) as trace:
         outputs = llm.generate(prompts, params, use_tqdm=False)
@@ -58,6 +59,7 @@ def measure(
         raise ValueError(f"No request got a token. {outputs[0].error}")
     gaps = [later - earlier for times in token_times.values() for earlier, later in pairwise(times)]
     phases = [phase for step in trace.steps for phase in step.phases]
+    outside_model = sum(phase.seconds for phase in phases if phase.name in PHASES_OUTSIDE_MODEL)
     figures = Figures(
         requests=len(prompts),
         input_len=len(outputs[0].prompt_token_ids),
@@ -66,7 +68,7 @@ def measure(
         first_token=float(np.median([times[0] for times in token_times.values()])),
         between_tokens=float(np.median(gaps)) if gaps else None,
         between_tokens_p99=float(np.percentile(gaps, 99)) if gaps else None,
-        outside_model=sum(phase.seconds for phase in phases if phase.name in OUTSIDE) / clock,
+        outside_model=outside_model / clock,
         peak_memory=max(phase.memory for phase in phases),
         peak_blocks=max(len(set().union(*step.block_tables.values())) for step in trace.steps),
     )

@@ -16,10 +16,10 @@ from nanoinfer.models.prefix_lm import reads_both_ways
 from nanoinfer.sampling.params import SamplingParams
 
 SAMPLING = SamplingParams(top_p=0.9, ignore_eos=True, seed=0)
-SHORTEST, TOKENS_PER_LENGTH = 16, 16
+SHORTEST_PROMPT, OUTPUT_TOKENS = 16, 16  # in the length sweep
 
 
-def start_afresh(llm: LLM) -> None:
+def reset_and_warm_up(llm: LLM) -> None:
     """Give a sweep an unwritten cache, and run the first steps, which also start the threads.
 
     A block stays in memory once it is written, and would count towards every later peak. For the
@@ -36,7 +36,7 @@ def start_afresh(llm: LLM) -> None:
 def sweep_batch_sizes(
     llm: LLM, sizes: Sequence[int], input_len: int, output_len: int
 ) -> Iterator[Figures]:
-    start_afresh(llm)
+    reset_and_warm_up(llm)
     for size in sorted(sizes):
         prompts = dummy_prompts(llm, size, input_len, random.Random(size))
         yield measure(llm, prompts, replace(SAMPLING, max_tokens=output_len))[0]
@@ -44,17 +44,17 @@ def sweep_batch_sizes(
 
 def doubling_lengths(llm: LLM) -> list[int]:
     """Return prompt lengths up to the one whose output ends exactly at the limit."""
-    last = max(1, llm.engine.config.longest_text - TOKENS_PER_LENGTH)
-    return [SHORTEST << i for i in range(last.bit_length()) if SHORTEST << i < last] + [last]
+    last = max(1, llm.engine.config.longest_text - OUTPUT_TOKENS)
+    doubled = (SHORTEST_PROMPT * 2**power for power in range(last.bit_length()))
+    return [*(length for length in doubled if length < last), last]
 
 
 def sweep_lengths(llm: LLM, lengths: Sequence[int]) -> Iterator[tuple[Figures, RequestOutput]]:
-    params = replace(SAMPLING, max_tokens=TOKENS_PER_LENGTH, logprobs=0)
-    start_afresh(llm)
+    params = replace(SAMPLING, max_tokens=OUTPUT_TOKENS, logprobs=0)
+    reset_and_warm_up(llm)
     for length in sorted(lengths):
-        figures, [output] = measure(
-            llm, dummy_prompts(llm, 1, length, random.Random(length)), params
-        )
+        prompts = dummy_prompts(llm, 1, length, random.Random(length))
+        figures, [output] = measure(llm, prompts, params)
         yield figures, output
 
 

@@ -20,7 +20,7 @@ from nanoinfer.models.weights import load_weights, random_weights
 from nanoinfer.plugins.speculation.heads import Heads
 from nanoinfer.train_heads.texts import Texts
 
-SHORTLIST = 4096
+SHORTLIST = 4096  # the heads score only this many tokens, those that the model used most
 TEXTS_PER_STEP, LEARNING_RATE = 4, 1.5e-3
 
 
@@ -39,7 +39,7 @@ def new_heads(model: Model, texts: Texts, count: int, vocab_size: int) -> Heads:
     return heads
 
 
-def foresee(heads: Heads, model: Model, texts: Texts) -> Iterator[tuple[Tensor, Tensor]]:
+def predictions(heads: Heads, model: Model, texts: Texts) -> Iterator[tuple[Tensor, Tensor]]:
     """Yield each head's states, with the model's own for the same tokens: both [rows, n_embd]."""
     with torch.no_grad():
         token_vectors = model.head(texts.token_ids.flatten()).view_as(texts.hidden)
@@ -63,7 +63,7 @@ def train(heads: Heads, model: Model, texts: Texts, passes: int, use_tqdm: bool 
         losses = [
             F.cross_entropy(heads.scores(state), heads.scores(truth).softmax(dim=1))
             + F.mse_loss(state, truth)  # so that the next head has a good state to start from
-            for state, truth in foresee(heads, model, some)
+            for state, truth in predictions(heads, model, some)
         ]
         optimizer.zero_grad()
         torch.stack(losses).sum().backward()
@@ -75,10 +75,12 @@ def train(heads: Heads, model: Model, texts: Texts, passes: int, use_tqdm: bool 
 def agreement(heads: Heads, model: Model, texts: Texts) -> list[float]:
     """Return how often each head's likeliest token is the model's, given the right ones before."""
 
-    def share(text: Texts) -> list[Tensor]:
-        likeliest = model.logits(text.hidden[0]).argmax(dim=1)
-        picks = [heads.scores(state).argmax(dim=1) for state, _ in foresee(heads, model, text)]
-        return [(heads.shortlist[g] == likeliest[-len(g) :]).float().mean() for g in picks]
+    def agreement_in(text: Texts) -> list[Tensor]:
+        likeliest, shares = model.logits(text.hidden[0]).argmax(dim=1), []
+        for state, _ in predictions(heads, model, text):
+            picks = heads.shortlist[heads.scores(state).argmax(dim=1)]
+            shares.append((picks == likeliest[-len(picks) :]).float().mean())
+        return shares
 
-    each = [share(Texts(ids[None], hidden[None])) for ids, hidden in zip(*texts, strict=True)]
-    return torch.tensor(each).mean(dim=0).tolist()
+    one_by_one = (Texts(ids[None], hidden[None]) for ids, hidden in zip(*texts, strict=True))
+    return torch.tensor([agreement_in(text) for text in one_by_one]).mean(dim=0).tolist()

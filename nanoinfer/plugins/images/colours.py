@@ -12,7 +12,7 @@ from PIL import ExifTags, Image
 
 STRIP_ROWS = 64
 # A camera stores its sensor's rows unrotated, with an EXIF number that says how it was held.
-TURNS = {
+ORIENTATIONS = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
     4: Image.Transpose.FLIP_TOP_BOTTOM,
@@ -25,7 +25,7 @@ TURNS = {
 
 def upright_rgb(image: Image.Image) -> Image.Image:
     """Return a new image that looks as this one does in a viewer with a white page."""
-    rotation = turn_of(image)
+    rotation = rotation_of(image)
     if image.mode[0] in "IF":  # grey, in 16 or 32 bits
         grey, clear = np.asarray(image), image.info.get("transparency")
         image = from_array(grey)
@@ -37,7 +37,10 @@ def upright_rgb(image: Image.Image) -> Image.Image:
 
 
 def on_white(image: Image.Image) -> Image.Image:
-    """Work in strips. One call would need three more copies, and hold the GIL for a second."""
+    """Return the image on a white background.
+
+    This works in strips. One call would need three more copies, and hold the GIL for a second.
+    """
     page = Image.new("RGB", image.size)
     for top in range(0, image.height, STRIP_ROWS):
         strip = image.crop((0, top, image.width, min(top + STRIP_ROWS, image.height)))
@@ -46,9 +49,9 @@ def on_white(image: Image.Image) -> Image.Image:
     return page
 
 
-def turn_of(image: Image.Image) -> Image.Transpose | None:
+def rotation_of(image: Image.Image) -> Image.Transpose | None:
     try:
-        return TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+        return ORIENTATIONS.get(image.getexif().get(ExifTags.Base.Orientation, 1))
     except Exception:  # the EXIF data is damaged, but the pixels may be fine
         return None
 

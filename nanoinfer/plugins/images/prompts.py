@@ -58,32 +58,33 @@ def place_images(
             'give them in that order as multi_modal_data={"image": [...]}.'
         )
 
-    widened, tiles = list(ids), list[Tensor]()
+    expanded, tiles = list(ids), list[Tensor]()
     for number, (mark, source) in enumerate(zip(marks, sources, strict=True)):
         try:
             pixels, rows, columns = tiles_of(source, tiling)
         except ValueError as error:
             raise ValueError(f"Image {number}: {error}" if len(sources) > 1 else error) from None
         placeholders = placeholder_text(rows, columns, tokens_per_tile)
-        mark += len(widened) - len(ids)  # the pictures before this one have moved it along
-        widened[mark : mark + 1] = tokenizer.encode(placeholders, add_special_tokens=False)
+        mark += len(expanded) - len(ids)  # the pictures before this one have moved it along
+        expanded[mark : mark + 1] = tokenizer.encode(placeholders, add_special_tokens=False)
         tiles += pixels
-        if len(widened) >= max_model_len:  # fail before the remaining images are decoded
+        if len(expanded) >= max_model_len:  # fail before the remaining images are decoded
             raise ValueError(
                 f"With {number + 1} of its {len(sources)} images, in {len(tiles)} tiles, the "
-                f"prompt has {len(widened)} tokens, and max_model_len is {max_model_len}. Give "
+                f"prompt has {len(expanded)} tokens, and max_model_len is {max_model_len}. Give "
                 'fewer images, or fewer tiles: mm_processor_kwargs={"do_image_splitting": False}.'
             )
 
-    positions = [position for position, token_id in enumerate(widened) if token_id == image_id]
+    positions = [position for position, token_id in enumerate(expanded) if token_id == image_id]
     starts = positions[::tokens_per_tile]
-    return widened, [
+    return expanded, [
         PromptImage(start, tokens_per_tile, hashlib.sha256(tile.numpy().data).digest(), tile)
         for start, tile in zip(starts, tiles, strict=True)
     ]
 
 
 def tiles_of(source: object, tiling: Tiling) -> tuple[list[Tensor], int, int]:
+    """Return an image's tiles, and the rows and columns of their grid."""
     if not find_spec("PIL"):
         raise ValueError("Reading an image needs pillow. Run `pip install pillow`.")
     from nanoinfer.plugins.images.reading import read_image

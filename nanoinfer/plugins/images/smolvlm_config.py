@@ -7,7 +7,7 @@ from typing import Any
 
 from nanoinfer.models.known_settings import warn_of_unknown_settings
 from nanoinfer.models.llama_config import LlamaConfig, without_nulls
-from nanoinfer.plugins.images.tiling import LANCZOS, Tiling
+from nanoinfer.plugins.images.tiling import LANCZOS, OPTIONS, Tiling
 from nanoinfer.text.settings import read_settings
 from nanoinfer.validation import list_of, real_number, whole_number
 
@@ -80,7 +80,10 @@ def read_vision(config: Mapping[str, Any], folder: Path) -> tuple[VisionConfig, 
     vision = section(config, "vision_config")
     processor = section(read_settings(folder, "processor_config.json"), "image_processor")
     processor = processor or without_nulls(read_settings(folder, "preprocessor_config.json"))
-    sizes = {ours: whole_number(n, vision.get(n, usual), 1) for ours, (n, usual) in SIZES.items()}
+    sizes = {
+        ours: whole_number(theirs, vision.get(theirs, default), 1)
+        for ours, (theirs, default) in SIZES.items()
+    }
     tile_size = sizes["tile_size"]
 
     given = vision | processor
@@ -92,14 +95,15 @@ def read_vision(config: Mapping[str, Any], folder: Path) -> tuple[VisionConfig, 
             )
     warn_of_unknown_settings({**config, **given}, KNOWN)
     resample = whole_number("resample", processor.get("resample", LANCZOS), 0, 5)
-    options = {n: processor[n] for n in ("size", "do_image_splitting") if n in processor}
-    return VisionConfig(
+    options = {name: processor[name] for name in OPTIONS if name in processor}
+    vision_config = VisionConfig(
         **sizes,
         layer_norm_eps=real_number("layer_norm_eps", vision.get("layer_norm_eps", 1e-6), 0),
         merge=whole_number("scale_factor", config.get("scale_factor", 2), 1),
         mean=for_each_colour(processor, "image_mean"),
         std=for_each_colour(processor, "image_std"),
-    ), Tiling(tile_size, 4 * tile_size, resample=resample).with_options(options)
+    )
+    return vision_config, Tiling(tile_size, 4 * tile_size, resample=resample).with_options(options)
 
 
 def section(settings: Mapping[str, Any], name: str) -> dict[str, Any]:

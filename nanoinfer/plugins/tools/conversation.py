@@ -29,10 +29,10 @@ def with_tools_described(messages: list[Json], tools: list[Json], in_system: boo
 
 
 def with_short_ids(messages: list[Json]) -> list[Json]:
-    """Mistral's templates refuse any id but nine letters and digits, and clients have others."""
+    """Replace each id of a call by a hash of nine characters, as Mistral's templates require."""
 
     def shortened(owner: Any, key: str) -> Any:
-        if not isinstance(owner, dict) or len(str(owner.get(key))) == 9 or key not in owner:
+        if not isinstance(owner, dict) or key not in owner or len(str(owner[key])) == 9:
             return owner
         return owner | {key: hashlib.sha256(ascii(owner[key]).encode()).hexdigest()[:9]}
 
@@ -55,7 +55,7 @@ def with_calls_as_text(messages: list[Json], format: ToolFormat) -> list[Json]:
 
 
 def with_results_from_the_user(messages: list[Json]) -> list[Json]:
-    """A model that knows no tools knows no role for them. Neighbouring results share a message."""
+    """Give tools' results as the user's, for a model with no such role. Neighbours are merged."""
     result: list[Json] = []
     for message, earlier in zip(messages, [None, *messages], strict=False):
         if message["role"] == "tool":

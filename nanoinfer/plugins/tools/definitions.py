@@ -57,7 +57,7 @@ def read_tool_choice(tools: object, tool_choice: object, parallel: object) -> To
 
 
 def read_function(tool: Any) -> Json:
-    """Some templates are given the function alone, with no object around it."""
+    """Return a tool's function. A caller may also give the function alone, in a tool's place."""
     if not isinstance(tool, dict) or tool.get("type", "function") != "function":
         raise ValueError(
             f"Each of the tools must be a function, like {EXAMPLE}, not {short(tool)}."
@@ -73,7 +73,7 @@ def read_function(tool: Any) -> Json:
 
 
 def arguments_schema(function: Json) -> Json:
-    """JSON Schema allows properties that it does not list, but a function would choke on them."""
+    """Return the schema to enforce. It forbids unlisted arguments, which would make a call fail."""
     given = function.get("parameters") or {"properties": {}}
     if not isinstance(given, dict) or given.get("type", "object") != "object":
         raise ValueError(

@@ -5,7 +5,7 @@ A model calls a tool by writing text of a form that it was trained on. In Hermes
     <tool_call>\\n{"name": "  get_weather  ", "arguments":   {"city": "Oslo"}  }\\n</tool_call>
     marker     opening       name         after_name        arguments         closing
 
-One description serves three ends: conversation.py writes earlier calls with it, grammar.py holds
+A format is used in three places: conversation.py writes earlier calls in it, grammar.py constrains
 the model to it, and parser.py reads the result.
 """
 
@@ -24,8 +24,8 @@ class ToolFormat(NamedTuple):
     after_name: str
     separator: str | None  # from one call's arguments to the next name; None allows only one call
     closing: str  # after the last call's arguments
-    before_name: str = '"name": "'  # what the parser looks for: the end of all that precedes a name
-    only_at_start: bool = False  # a marker that is ordinary JSON means a call only there
+    before_name: str = '"name": "'  # the text just before every name, which the parser looks for
+    only_at_start: bool = False  # for a marker that could also be ordinary JSON in an answer
 
 
 HERMES = ToolFormat(
@@ -74,7 +74,7 @@ QWEN_XML = ToolFormat(  # its arguments are not JSON: see xml_arguments.py
 )
 
 PROBE = "probe"
-SIGNS = {  # what a template writes for a call of PROBE, without any white space
+FORMAT_OF_TEXT = {  # what a template writes for a call of PROBE, without any white space
     f'<tool_call>{{"name":"{PROBE}","arguments":': HERMES,
     f"<tool_call><function={PROBE}><parameter=": QWEN_XML,
     f'[TOOL_CALLS][{{"name":"{PROBE}","arguments":': MISTRAL,
@@ -109,7 +109,7 @@ def probe_template(write: Callable[[list[Json], list[Json]], str]) -> TemplateTo
 
     shows_tools = "Adescribedtool" in written(question)
     text = written(question, answer | calls)
-    format = next((format for sign, format in SIGNS.items() if sign in text), None)
+    format = next((format for sign, format in FORMAT_OF_TEXT.items() if sign in text), None)
     if "<|start_of_role|>" in text and "probed" not in text:  # its template leaves calls to us
         format = GRANITE
     takes_system = "Rules" in written({"role": "system", "content": "Rules"}, question)

@@ -31,7 +31,7 @@ def tool_grammar(
     """
 
     def literal(text: str) -> str:
-        return spelled_out(text, special)
+        return lark_literal(text, special)
 
     calls = [
         f"{literal(name + format.after_name)} tool_{i}" for i, name in enumerate(choice.schemas)
@@ -57,10 +57,10 @@ def tool_grammar(
 
 
 def free_text_rules(format: ToolFormat, special: Mapping[str, int]) -> dict[str, str]:
-    """A marker may be a special token. A model may also spell it out, and that counts too."""
+    """Allow any text up to a marker, which may be a special token or spelled out in others."""
     spellings = " | ".join(map(json.dumps, format.markers))
     before = f"/[{json.dumps(SPACE)[1:-1]}]*/" if format.only_at_start else "TEXT"
-    as_tokens = [spelled_out(marker, special) for marker in format.markers]
+    as_tokens = [lark_literal(marker, special) for marker in format.markers]
     by_token = [f"{before} {marker} calls" for marker in as_tokens if marker.startswith("<[")]
     return {
         "start": " | ".join(["TEXT", "until_marker calls", *by_token]),
@@ -69,8 +69,8 @@ def free_text_rules(format: ToolFormat, special: Mapping[str, int]) -> dict[str,
     }
 
 
-def spelled_out(text: str, special: Mapping[str, int]) -> str:
-    """Return the grammar's words for a text. A special token is no text, and goes by its id."""
+def lark_literal(text: str, special: Mapping[str, int]) -> str:
+    """Return the Lark expression for exactly this text. A special token is written as its id."""
     inside = sorted((token for token in special if token in text), key=len, reverse=True)
     pieces = re.split(f"({'|'.join(map(re.escape, inside))})", text) if inside else [text]
     return " ".join(f"<[{special[p]}]>" if p in inside else json.dumps(p) for p in pieces if p)

@@ -9,7 +9,7 @@ from nanoinfer.plugins.tools.parser import MessageDelta
 
 
 def new_call_id() -> str:
-    """Mistral's templates refuse any id but nine letters and digits."""
+    """Return nine random letters and digits, the only form that Mistral's templates accept."""
     return "".join(secrets.choice(string.ascii_letters + string.digits) for _ in range(9))
 
 

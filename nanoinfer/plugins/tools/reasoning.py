@@ -1,4 +1,4 @@
-"""A reasoning model thinks aloud, between two tokens of its own, before it answers.
+"""A reasoning model writes its reasoning between two tags, and then its answer.
 
     <think> The user wants JSON, so ... </think>  {"city": "Oslo"}
             free, but within a budget             a grammar starts here
@@ -108,10 +108,10 @@ class AnswerFinder:
 
 
 class ReasonFirst:
-    """A logits processor that ends the reasoning at its `budget`, and then hands over.
+    """A logits processor that ends the reasoning at its `budget`, and then constrains the answer.
 
     `for_answer` sees only the answer's tokens. Like every processor, this one is a function of the
-    output so far, so it needs no care for forks, drafts or restarts.
+    output so far, so forks, speculation and preemption need no special handling.
     """
 
     def __init__(
@@ -125,9 +125,10 @@ class ReasonFirst:
         self.tags, self.budget = tags, budget
         self.for_answer, self.finder = for_answer, AnswerFinder(tags, tokenizer)
         self.start_id, self.end_id = tokenizer.added[tags.start], tokenizer.added[tags.end]
-        # Special tokens are missing from the parser's text, and an answer may be still to come.
-        unseen = tokenizer.special_ids - {self.end_id}
-        self.barred = list(unseen | end_ids if for_answer else unseen - end_ids)
+        # The reasoning may hold no special token, since the parser might not see it. If the answer
+        # is constrained, the output may not end during the reasoning either.
+        special = tokenizer.special_ids - {self.end_id}
+        self.barred = list(special | end_ids if for_answer else special - end_ids)
         # Models leave an empty line after their reasoning, which no grammar expects.
         ids = tokenizer.encode("\n\n", add_special_tokens=False)
         self.gap = ids if len(ids) == 1 else []
@@ -138,7 +139,9 @@ class ReasonFirst:
             return self.while_reasoning(len(output_ids) - (not self.tags.is_open), logits)
         if self.for_answer is None:
             return logits
-        answer, optional = output_ids[start:], self.gap if start else [self.start_id]
+        answer = output_ids[start:]
+        # Before the answer there may be the empty line, or the start of a reasoning if none came.
+        optional = self.gap if start else [self.start_id]
         also_allowed = [] if answer else optional
         if start and answer[:1] == self.gap:
             answer = answer[1:]

@@ -9,7 +9,7 @@
     </parameter>
     </function>
 
-Only the schema says whether 3 is a number or a string, so the grammar and the parser both ask it.
+Only the schema says whether 3 is a number or a string, so the grammar and the parser both use it.
 """
 
 import json
@@ -23,8 +23,8 @@ from nanoinfer.plugins.tools.reasoning import ReasoningTags
 
 END = "\n</parameter>\n"
 PARAMETER = re.compile(rf"<parameter=([^\n]*)>\n(.*?){END}", re.DOTALL)
-# These keywords rule nothing out.
-NOTES = {"title", "description", "default", "examples", "$schema", "$id", "$comment"}
+# These keywords of JSON Schema only describe a value, and do not constrain it.
+ANNOTATIONS = {"title", "description", "default", "examples", "$schema", "$id", "$comment"}
 DEFINITIONS = {"$defs", "definitions"}
 OF_A_PLAIN_OBJECT = {"type", "properties", "required", "additionalProperties"}
 
@@ -42,7 +42,7 @@ def as_text(schema: object, root: Json, depth: int = 0) -> Text | None:
     """Return what a schema asks of a string, or None if its value has to be written as JSON."""
     if not isinstance(schema, dict) or depth > 8:
         return None
-    match {key: value for key, value in schema.items() if key not in NOTES}:
+    match {key: value for key, value in schema.items() if key not in ANNOTATIONS}:
         case {"$ref": str(path), **rest} if not rest:
             folder, _, name = path.removeprefix("#/").partition("/")
             known = root.get(folder)
@@ -62,7 +62,7 @@ def as_text(schema: object, root: Json, depth: int = 0) -> Text | None:
 
 
 def text_rule(text: Text) -> str:
-    """The text must not hold its own end, or the parser would stop there."""
+    """Return the rule for a string. It must not contain the end tag, where the parser stops."""
     longest = "" if text.longest is None else text.longest
     free = f"(/(?s:.{{{text.shortest},{longest}}})/ & ~/(?s:.*)\\n<\\/parameter>(?s:.*)/)"
     choices = [*map(json.dumps, text.choices)] or [free]
@@ -94,9 +94,10 @@ def parameter_rules(
 
 
 def is_plain(schema: Json) -> bool:
+    """Return whether the schema is a list of properties that can each be enforced separately."""
     properties, required = schema.get("properties", {}), schema.get("required", [])
     return (
-        schema.keys() <= OF_A_PLAIN_OBJECT | DEFINITIONS | NOTES
+        schema.keys() <= OF_A_PLAIN_OBJECT | DEFINITIONS | ANNOTATIONS
         and isinstance(properties, dict)
         and bool(properties or schema.get("additionalProperties") is False)
         and isinstance(required, list)
@@ -107,7 +108,7 @@ def is_plain(schema: Json) -> bool:
 
 
 class XmlMessageParser(MessageParser):
-    """It sends the arguments as JSON, each as soon as it is whole."""
+    """A parser that turns these arguments into JSON, and sends each as soon as it is whole."""
 
     def __init__(
         self, format: ToolFormat, tags: ReasoningTags | None, schemas: Mapping[str, Json]

@@ -1,7 +1,7 @@
 """Pause, single step and a limit on the blocks, for one page at a time.
 
-These delay every client, and a page can vanish without a word. So a page has the controls only on
-a lease, which it must renew. When the lease runs out, the engine resumes with all of its blocks.
+These delay every client, and a page can disconnect without notice. So a page has the controls only
+on a lease, which it must renew. When that runs out, the engine resumes with all of its blocks.
 
     page      pause   renew   renew   (the laptop is closed)
     engine    |------------ paused ---------------------------|  resumes by itself
@@ -25,7 +25,8 @@ UNATTENDED_SECONDS = 300.0  # an open page renews by itself, even if its user ha
 
 class Controls:
     def __init__(self, llm: AsyncLLM) -> None:
-        self.llm, llm.before_step = llm, restore_if_needed
+        self.llm = llm
+        llm.before_step = restore_if_needed
         self.paused = self.limited = False
         self.holder: str | None = None  # the page that has the lease
         self.last_action = self.last_renewal = 0.0
@@ -36,7 +37,7 @@ class Controls:
         """Do the body's `action` for its `page`, and return whether that page now has the lease."""
         action, page = one_of("action", body.get("action"), ACTIONS), body.get("page")
         if not (isinstance(page, str) and page):
-            raise ValueError("page must be a string, which tells this page from any other.")
+            raise ValueError("page must be a string, and different for each open page.")
         if action == "renew":  # it takes no lock, or a long step could make the lease run out
             if page == self.holder:
                 self.last_renewal = time.monotonic()
@@ -75,9 +76,9 @@ class Controls:
         while self.holder:
             await asyncio.sleep(LEASE_SECONDS / 10)
             async with self.lock:
-                has_gone = time.monotonic() - self.last_renewal > LEASE_SECONDS
+                has_expired = time.monotonic() - self.last_renewal > LEASE_SECONDS
                 is_unattended = time.monotonic() - self.last_action > UNATTENDED_SECONDS
-                if has_gone or is_unattended:
+                if has_expired or is_unattended:
                     await self.apply("release")
                     self.holder = None
         self.watchdog = None

@@ -5,8 +5,8 @@ A request id that belongs to no request holds all the other blocks:
     blocks      |....|....|....|HELD|HELD|HELD|HELD|HELD|
                  --- usable ---
 
-The scheduler is the real one, and is told nothing. It relies on every request fitting in the cache
-alone, so `restore_if_needed` must run before each step. All of this runs on the engine's thread.
+The scheduler does not know of the limit. It relies on every request fitting in the cache alone, so
+`restore_if_needed` must run before each step. All of this runs on the engine's thread.
 """
 
 from nanoinfer.cache.hybrid_allocator import HybridAllocator
@@ -43,7 +43,7 @@ def restore_blocks(engine: Engine) -> None:
 
 
 def restore_if_needed(engine: Engine) -> None:
-    """The limit is for one HTTP request that fits in it. Any other request gets the whole cache."""
+    """End the limit if there is more than one HTTP request, or one that does not fit in it."""
     allocator, groups = engine.scheduler.allocator, engine.groups.values()
     if HELD not in allocator.block_table:
         return

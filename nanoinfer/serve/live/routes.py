@@ -102,7 +102,7 @@ def can_chat(client: EngineClient, settings: Settings) -> bool:
 
 
 def refuse_other_sites(request: Request) -> None:
-    """A site that is allowed to ask for completions is still not allowed to stop the engine."""
+    """Refuse a request from another site's page, even one that may ask for completions."""
     headers = request.headers
     if "sec-fetch-site" in headers:
         is_ours = headers["sec-fetch-site"] == "same-origin"

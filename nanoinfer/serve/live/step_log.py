@@ -20,11 +20,11 @@ UNREAD_SECONDS = 5.0
 
 
 class StepLog:
-    """It is used only on the engine's thread, so it needs no lock."""
+    """An observer of the latest steps. Only the engine's thread uses it, so it needs no lock."""
 
     def __init__(self, engine: Engine) -> None:
         self.engine, self.last_read = engine, time.monotonic()
-        self.id = secrets.token_hex(4)  # tells it from a replica's log, and from an earlier one
+        self.id = secrets.token_hex(4)  # differs between replicas, and after a restart
         self.steps: deque[dict[str, Any]] = deque(maxlen=MOST_STEPS)
         self.cursors: deque[str] = deque([f"{self.id}.start"], maxlen=MOST_STEPS + 1)
         self.names: dict[int, str] = {}  # by group number; the engine forgets a finished group
@@ -60,7 +60,7 @@ class StepLog:
         places = {response_id: place for place, response_id in enumerate(response_ids)}
         found = {}
         for number, name in self.names.items():
-            # A name is RESPONSE_ID-PROMPT. On a replica, a dot and the id of the try follow.
+            # A name is RESPONSE_ID-PROMPT. On a replica, a dot and the attempt's id follow.
             response_id, _, prompt = name.partition(".")[0].rpartition("-")
             if response_id and response_id in places and prompt.isdecimal():
                 found[number] = places[response_id], int(prompt)

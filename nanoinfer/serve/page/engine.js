@@ -46,7 +46,7 @@ function stepsToShow(view, engine) {
   return engine.steps.filter((step) => step.batch.some(([id]) => !view.forgotten.has(id)));
 }
 
-// The last picture may stay as a record, but its figures would be taken for the present.
+// While the server does not answer, the last picture stays, but its figures are no longer current.
 export function blankFigures(view) {
   for (const figure of view.root.querySelectorAll("dd")) figure.textContent = "–";
 }

@@ -1,4 +1,4 @@
-// Scenes: real requests, chosen so that one idea of the engine shows. They are plain completions,
+// Scenes: real requests, chosen to demonstrate one idea of the engine. They are plain completions,
 // so they work with any model. Each wave of prompts is one HTTP request.
 
 import { newAnswer, stream } from "./answers.js";

@@ -1,4 +1,4 @@
-// Polling /live, and saying so when what is drawn is no longer true.
+// Polling /live, drawing each picture, and marking it as stale when the server stops answering.
 
 import { labelAnswers, latestMedian } from "./answers.js";
 import { callForJson } from "./api.js";

@@ -16,7 +16,7 @@ from nanoinfer.models.gpt2 import GPT
 from nanoinfer.plugins.speculation.heads_file import load_heads
 from nanoinfer.train_heads.__main__ import main
 from nanoinfer.train_heads.texts import Texts
-from nanoinfer.train_heads.training import foresee
+from nanoinfer.train_heads.training import predictions
 from tests.tiny import CONFIG, save_tiny_model
 from tests.tiny_llama import save_tiny_llama
 
@@ -61,7 +61,7 @@ def test_the_engine_feeds_the_heads_as_training_did(make_llm, trained, tiny_mode
     for step in filter(lambda step: len(step.drafts.get("0", [])) == 2, trace.steps):
         text = ids[: step.batch[0].start] + step.drafts["0"]
         hidden = model(Batch.of([ord("W"), *text[:-1]]))
-        states = foresee(heads, model, Texts(torch.tensor([text]), hidden[None]))
+        states = predictions(heads, model, Texts(torch.tensor([text]), hidden[None]))
         (first, _), (second, _) = states
         drafted = heads.scores(torch.stack([first[-2], second[-1]])).argmax(dim=1)
         assert heads.shortlist[drafted].tolist() == step.drafts["0"]
