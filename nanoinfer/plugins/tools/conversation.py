@@ -29,10 +29,10 @@ def with_tools_described(messages: list[Json], tools: list[Json], in_system: boo
 
 
 def with_short_ids(messages: list[Json]) -> list[Json]:
-    """Mistral's templates refuse any id but nine letters and digits, and clients have others."""
+    """Replace each id of a call by a hash of nine characters, as Mistral's templates require."""
 
     def shortened(owner: Any, key: str) -> Any:
-        if not isinstance(owner, dict) or len(str(owner.get(key))) == 9 or key not in owner:
+        if not isinstance(owner, dict) or key not in owner or len(str(owner[key])) == 9:
             return owner
         return owner | {key: hashlib.sha256(ascii(owner[key]).encode()).hexdigest()[:9]}
 
@@ -55,7 +55,7 @@ def with_calls_as_text(messages: list[Json], format: ToolFormat) -> list[Json]:
 
 
 def with_results_from_the_user(messages: list[Json]) -> list[Json]:
-    """A model that knows no tools knows no role for them. Neighbouring results share a message."""
+    """Give tools' results as the user's, for a model with no such role. Neighbours are merged."""
     result: list[Json] = []
     for message, earlier in zip(messages, [None, *messages], strict=False):
         if message["role"] == "tool":
@@ -77,12 +77,11 @@ def function_of(call: Any) -> Json:
     return function
 
 
-def joined(*contents: Any) -> Any:
-    """Join contents, each of which is a string or a list of parts. No newline begins the result."""
-    parts: list[Any] = [part for c in contents if c for part in ([c] if isinstance(c, str) else c)]
-    parts = [part["text"] if is_text(part) else part for part in parts]
-    return "".join(parts).lstrip("\n") if all(isinstance(p, str) for p in parts) else parts
-
-
-def is_text(part: Any) -> bool:
-    return isinstance(part, dict) and part.get("type") == "text"
+def joined(*contents: str | list[Json] | None) -> str | list[Json]:
+    """Join the contents of messages. The result is a list of parts only if it has an image."""
+    parts: list[Json] = []
+    for content in filter(None, contents):
+        parts += [{"type": "text", "text": content}] if isinstance(content, str) else content
+    if any(part["type"] != "text" for part in parts):
+        return parts
+    return "".join(part["text"] for part in parts).lstrip("\n")

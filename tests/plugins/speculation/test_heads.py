@@ -1,5 +1,7 @@
 """Heads are trained by the real command, on the tiny model."""
 
+import json
+import shlex
 from dataclasses import replace
 from unittest.mock import patch
 
@@ -14,7 +16,7 @@ from nanoinfer.models.gpt2 import GPT
 from nanoinfer.plugins.speculation.heads_file import load_heads
 from nanoinfer.train_heads.__main__ import main
 from nanoinfer.train_heads.texts import Texts
-from nanoinfer.train_heads.training import foresee
+from nanoinfer.train_heads.training import predictions
 from tests.tiny import CONFIG, save_tiny_model
 from tests.tiny_llama import save_tiny_llama
 
@@ -59,7 +61,7 @@ def test_the_engine_feeds_the_heads_as_training_did(make_llm, trained, tiny_mode
     for step in filter(lambda step: len(step.drafts.get("0", [])) == 2, trace.steps):
         text = ids[: step.batch[0].start] + step.drafts["0"]
         hidden = model(Batch.of([ord("W"), *text[:-1]]))
-        states = foresee(heads, model, Texts(torch.tensor([text]), hidden[None]))
+        states = predictions(heads, model, Texts(torch.tensor([text]), hidden[None]))
         (first, _), (second, _) = states
         drafted = heads.scores(torch.stack([first[-2], second[-1]])).argmax(dim=1)
         assert heads.shortlist[drafted].tolist() == step.drafts["0"]
@@ -114,3 +116,10 @@ def test_the_command_checks_its_output_before_it_trains(trained, tmp_path):
         train_heads("./no such model", trained["model"])
     with pytest.raises(ValueError, match="Cannot write"):
         train_heads("./no such model", tmp_path / "missing" / "heads")
+
+
+def test_the_flags_that_the_command_prints_can_be_pasted_into_a_shell(tiny_model, tmp_path, capsys):
+    path = tmp_path / "Ann's heads"
+    train_heads(tiny_model, path, "--num-tokens=128", "--passes=1")
+    _, model, _, config = shlex.split(capsys.readouterr().out.partition("Use them with ")[2])
+    assert (model, json.loads(config)["model"]) == (str(tiny_model), str(path))
