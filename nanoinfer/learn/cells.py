@@ -63,7 +63,8 @@ class Bundle:
         self.values, self.given = self.notebook | functions, given
         self.imports: list[str] = []
         self.pieces: list[str] = []
-        self.seen: set[str] = set()
+        # Every class body reads these two names, but the notebook's own values are of no use to it.
+        self.seen = {"__name__", "__annotations__"}
         for name in functions:
             self.add(name)
 
@@ -74,7 +75,7 @@ class Bundle:
         if name in self.seen:
             return
         self.seen.add(name)
-        if name not in self.values:  # a builtin, a slip, or an import that the stub had
+        if name not in self.values:  # a builtin, a misspelling, or an import that the stub had
             self.imports += [self.given[name]] if name in self.given else []
             return
         value = self.values[name]
@@ -82,7 +83,7 @@ class Bundle:
         if is_definition and value.__module__ == self.notebook.get("__name__"):
             self.add_definition(name, value)
         elif statement := import_of(name, value):
-            self.imports.append(statement)
+            self.imports += [statement, *self.submodule_imports(name)]
         elif (spelling := literal(value)) is not None:
             self.pieces.append(f"{name} = {spelling}")
         elif name in self.given:
@@ -108,13 +109,29 @@ class Bundle:
             raise ValueError(f"{value.__name__} is inside another function. Move it to the margin.")
         with suppress(OSError, TypeError):
             return textwrap.dedent(inspect.getsource(value))
-        for cell in reversed(self.notebook.get("In", [])):  # inspect cannot find a cell's classes
-            with suppress(SyntaxError):
-                if node := definitions_in(ast.parse(cell).body).get(value.__name__):
-                    return ast.unparse(node)
+        for cell in self.cells():  # inspect cannot find a cell's classes
+            if node := definitions_in(cell.body).get(value.__name__):
+                return ast.unparse(node)
         raise ValueError(
-            f"Python has not kept the text of {value.__name__}. Define it in a notebook or a file."
+            f"Python has not kept the text of {value.__name__}. "
+            "Define it with `def` or `class`, in a notebook or a file."
         )
+
+    def submodule_imports(self, name: str) -> list[str]:
+        """Find the statements like `import xml.dom`, which binds the name `xml` but loads more."""
+        nodes = [
+            node for cell in self.cells() for node in cell.body if isinstance(node, ast.Import)
+        ]
+        modules = [alias.name for node in nodes for alias in node.names if not alias.asname]
+        return [f"import {m}" for m in modules if m.startswith(f"{name}.") and m in sys.modules]
+
+    def cells(self) -> list[ast.Module]:
+        """Return the syntax trees of the cells that have been run, the latest first."""
+        trees = []
+        for text in reversed(self.notebook.get("In", [])):
+            with suppress(SyntaxError):
+                trees.append(ast.parse(text))
+        return trees
 
 
 def global_names(code: CodeType) -> Iterator[str]:

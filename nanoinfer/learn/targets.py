@@ -22,8 +22,10 @@ class Target:
         self.owner, _, self.name = self.qualified_name.rpartition(".")
         self.module = "nanoinfer." + self.file.removesuffix(".py").replace("/", ".")
         self.path = PACKAGE / self.file
-        if not self.path.is_file():
+        if not (self.path.is_file() and self.path.is_relative_to(PACKAGE)):
             raise ValueError(f"nanoinfer has no file {self.file!r}. Try one like 'batch.py'.")
+        if name and self.path.suffix != ".py":
+            raise ValueError(f"nanoinfer/{self.file} is not Python. Leave out '::{name}'.")
 
     def __str__(self) -> str:
         return self.qualified_name or self.path.name

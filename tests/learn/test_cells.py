@@ -13,7 +13,7 @@ from nanoinfer.learn.cells import answer_text
 from nanoinfer.learn.exercise import CFile, TritonFunction
 from nanoinfer.learn.handouts import is_attempt, targets_of
 from tests.learn.answer import solved_text
-from tests.learn.learner import own_folder, python, write  # noqa: F401
+from tests.learn.learner import ROOT, own_folder, python, write  # noqa: F401
 from tests.tools import require
 
 WRONG = "def free(self, request_id):\n    self.block_table.pop(request_id)\n"
@@ -78,6 +78,20 @@ def test_an_answer_is_saved_with_what_it_needs_and_no_more(folder, capsys):
     saved = (folder / "04_free.py").read_text()
     assert saved.startswith("# nanoinfer exercise free, format 1\n")
     assert "object()" not in saved
+
+
+def test_a_class_is_saved_without_the_notebooks_own_name_and_annotations():
+    names = cell(f"block_size: int = 4\n{WITH_HELPERS}")
+    saved = answer_text(find("free"), [names["my_free"]])
+    assert "class Stack" in saved and "__main__" not in saved
+
+
+def test_the_import_of_a_submodule_is_saved_whole():
+    text = "import xml.dom.minidom\ndef free(self, request_id):\n    xml.dom.minidom.Document()"
+    names = cell(text)
+    names["In"] += ["import xml.misspelt", "a cell that is not Python"]
+    done = python("-c", answer_text(find("free"), [names["free"]]) + "free(None, 0)")
+    assert done.returncode == 0, done.stderr
 
 
 def test_a_new_answer_keeps_the_ones_before(folder, capsys):
@@ -152,6 +166,15 @@ def test_source_shows_any_part_of_the_engine(what, words, capsys):
 @pytest.mark.parametrize("what", [len, pytest.fail, 3, "nothing.py", "batch.py::nothing"])
 def test_source_refuses_what_is_not_the_engines(what):
     with pytest.raises(ValueError, match="nanoinfer"):
+        learn.source(what)
+
+
+@pytest.mark.parametrize(
+    ("what", "words"),
+    [("kernels/cpu/linear.c::linear", "Leave out '::linear'"), (ROOT / "LICENSE", "has no file")],
+)
+def test_source_explains_a_path_that_it_cannot_show(what, words):
+    with pytest.raises(ValueError, match=words):
         learn.source(what)
 
 
