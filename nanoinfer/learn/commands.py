@@ -75,7 +75,10 @@ def main() -> int:
     command = one_of("The command", arguments.command, COMMANDS)
     if command in ("project", "mark", "profile"):
         parser.error(f"{command} has to be the first word")
-    folder = arguments.dir.absolute() if arguments.dir else exercises_folder()
+    folder = arguments.dir.expanduser().absolute() if arguments.dir else exercises_folder()
+    must_exist = command in ("check", "watch")  # the other commands can begin a new folder
+    if arguments.dir and not folder.is_dir() and (must_exist or folder.exists()):
+        raise ValueError(f"{folder} is not a folder. Give the one that holds the answers.")
     chosen = list(dict.fromkeys(e for what in arguments.what for e in select(what)))
     if command in ("check", "watch"):
         return check(chosen or all_exercises(), folder, arguments)
@@ -114,8 +117,6 @@ def check(exercises: list[Exercise], folder: Path, arguments: Namespace) -> int:
     seconds = arguments.time_limit
     if seconds is not None:
         real_number("--time-limit", seconds, 0, 3600, above=True)
-    if arguments.dir and not folder.is_dir():
-        raise ValueError(f"{folder} is not a folder. Give the one that holds the answers.")
     if arguments.watch or arguments.command == "watch":
         if arguments.json:
             raise ValueError("--json gives one score and ends, so it cannot watch. Choose one.")

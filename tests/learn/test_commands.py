@@ -56,6 +56,14 @@ def test_start_never_touches_a_file_that_is_there(learn, folder):
     assert path.read_text() == "half a thought"
 
 
+def test_a_tilde_that_the_shell_has_left_means_the_home_folder(learn, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for variable in "HOME", "USERPROFILE":
+        monkeypatch.setenv(variable, str(tmp_path / "home"))
+    learn("start", "free", "--dir=~/work")
+    assert (tmp_path / "home/work/04_free.py").exists()
+
+
 def test_hints_get_stronger_and_move_on_to_the_next_exercise(learn, folder):
     assert learn("hint", 4).startswith("Hint 1 of 2 for resize")
     assert learn("hint", 4).startswith("Hint 2 of 2 for resize")
@@ -114,6 +122,7 @@ def test_watch_checks_again_on_each_save(folder):
         (["start"], "needs a chapter"),
         (["start", "1", "--json"], "go with check"),
         (["check", "--dir", "no/such/folder"], "not a folder"),
+        (["start", "1", "--dir", "README.md"], "not a folder"),
         (["check", "--time-limit", "nan"], "--time-limit"),
         (["watch", "--json"], "Choose one"),
     ],
