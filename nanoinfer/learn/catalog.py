@@ -27,9 +27,13 @@ def find(name: object) -> Exercise:
     by_name = {exercise.name: exercise for exercise in all_exercises()}
     if isinstance(name, str) and name in by_name:
         return by_name[name]
-    likely = get_close_matches(str(name), by_name, n=1)
-    advice = f"Did you mean {likely[0]!r}?" if likely else f"Choose from {', '.join(by_name)}."
-    raise ValueError(f"There is no exercise {name!r}. {advice}")
+    raise ValueError(f"There is no exercise {name!r}. {suggestion(str(name), list(by_name))}")
+
+
+def suggestion(unknown: str, names: list[str]) -> str:
+    """Return a sentence that gives the closest of the names, or all of them if none is close."""
+    likely = get_close_matches(unknown, names, n=1)
+    return f"Did you mean {likely[0]!r}?" if likely else f"Choose from {', '.join(names)}."
 
 
 def select(what: str | int) -> list[Exercise]:

@@ -42,11 +42,10 @@ def suitable(answer: Any, target: Target) -> Any:
         raise ValueError(f"check needs the function itself, not a {type(answer).__name__}. {again}")
     if Path(inspect.unwrap(answer).__code__.co_filename).resolve().is_relative_to(PACKAGE):
         raise ValueError(f"That is the engine's own {answer.__name__}, from an import. {again}")
-    definition = target.definition()
-    assert not isinstance(definition, ast.ClassDef)
-    names = [argument.arg for argument in definition.args.posonlyargs + definition.args.args]
+    names = target.positional_names()
+    keywords = {argument.arg: None for argument in target.function().args.kwonlyargs}
     try:
-        inspect.signature(answer).bind(*names, **{a.arg: 0 for a in definition.args.kwonlyargs})
+        inspect.signature(answer).bind(*names, **keywords)
     except TypeError:
         theirs = ", ".join(inspect.signature(answer).parameters)
         raise ValueError(

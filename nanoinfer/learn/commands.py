@@ -1,6 +1,5 @@
 """The commands of `python -m nanoinfer.learn`."""
 
-import json
 import sys
 import time
 from argparse import Namespace
@@ -9,8 +8,15 @@ from typing import NoReturn
 
 from nanoinfer.console.command import Parser
 from nanoinfer.learn import notebook
-from nanoinfer.learn.catalog import all_exercises, chapter_of, select
-from nanoinfer.learn.checking.verdicts import check_saved, score, score_row
+from nanoinfer.learn.catalog import all_exercises, select
+from nanoinfer.learn.checking.options import (
+    CHECK_COMMANDS,
+    add_check_options,
+    is_watching,
+    validate_check_options,
+)
+from nanoinfer.learn.checking.score import print_score
+from nanoinfer.learn.checking.verdicts import check_saved, judge
 from nanoinfer.learn.exercise import Exercise
 from nanoinfer.learn.folder import answer_path, exercises_folder, shown, start
 from nanoinfer.learn.marking import commands as marking_commands
@@ -19,14 +25,14 @@ from nanoinfer.learn.marking.submission import Submission
 from nanoinfer.learn.marking.verdicts import (
     check_found,
     find_answers,
-    judge,
+    judge_found,
     prefer_usual_files,
     with_note,
 )
 from nanoinfer.learn.progress import fingerprint, has_passed, next_hint
 from nanoinfer.learn.project import commands as project_commands
 from nanoinfer.learn.report import COMMAND, TERMINAL, hint_text, print_verdicts, progress_text
-from nanoinfer.validation import one_of, real_number
+from nanoinfer.validation import one_of
 
 DESCRIPTION = """Learn how an inference engine works by writing its parts.
 
@@ -54,10 +60,7 @@ def make_parser() -> Parser:
     add("command", nargs="?", default="progress", help="one of those above")
     add("what", nargs="*", metavar="WHAT", help="chapters by number, or exercises by name")
     add("--dir", type=Path, metavar="FOLDER", help="use this folder in place of exercises/")
-    add = parser.add_argument_group("options of check").add_argument
-    add("--watch", action="store_true", help="check again each time that you save")
-    add("--json", action="store_true", help="print a score, and write nothing in the folder")
-    add("--time-limit", type=float, metavar="SECONDS", help="CPU time for each exercise (5)")
+    add_check_options(parser, "CPU time for each exercise (5, or more for Triton and CUDA)")
     return parser
 
 
@@ -75,15 +78,14 @@ def main() -> int:
     command = one_of("The command", arguments.command, COMMANDS)
     if command in ("project", "mark", "profile"):
         parser.error(f"{command} has to be the first word")
+    validate_check_options(parser, arguments)
     folder = arguments.dir.expanduser().absolute() if arguments.dir else exercises_folder()
-    must_exist = command in ("check", "watch")  # the other commands can begin a new folder
+    must_exist = command in CHECK_COMMANDS  # the other commands can begin a new folder
     if arguments.dir and not folder.is_dir() and (must_exist or folder.exists()):
         raise ValueError(f"{folder} is not a folder. Give the one that holds the answers.")
     chosen = list(dict.fromkeys(e for what in arguments.what for e in select(what)))
-    if command in ("check", "watch"):
-        return check(chosen or all_exercises(), folder, arguments)
-    if arguments.watch or arguments.json or arguments.time_limit is not None:
-        parser.error("--watch, --json and --time-limit go with check")
+    if command in CHECK_COMMANDS:
+        return 0 if check(chosen or all_exercises(), folder, arguments) else 1
     if command in ("start", "solution") and not chosen:
         parser.error(f"{command} needs a chapter or an exercise, as in `{command} 1`")
 
@@ -113,27 +115,21 @@ def hint(exercises: list[Exercise], folder: Path) -> None:
     print(hint_text(exercise, next_hint(exercise, folder), TERMINAL))
 
 
-def check(exercises: list[Exercise], folder: Path, arguments: Namespace) -> int:
+def check(exercises: list[Exercise], folder: Path, arguments: Namespace) -> bool:
+    """Check the answers as the options ask, and return whether all passed."""
     seconds = arguments.time_limit
-    if seconds is not None:
-        real_number("--time-limit", seconds, 0, 3600, above=True)
-    if arguments.watch or arguments.command == "watch":
-        if arguments.json:
-            raise ValueError("--json gives one score and ends, so it cannot watch. Choose one.")
+    if is_watching(arguments):
         watch(exercises, folder, seconds)
     if arguments.dir:
         return check_submission(exercises, folder, arguments)
     if arguments.json:
-        result = score(exercises, folder, seconds)
-        print(json.dumps(result, indent=2))
-        return int(result["passed"] < result["total"])
+        return print_score(judge(exercises, folder, seconds), folder, "exercises")
     if not arguments.what:
         exercises = [e for e in exercises if answer_path(e, folder).exists()] or exercises[:1]
-    verdicts = print_verdicts(check_saved(exercises, folder, seconds), folder, TERMINAL)
-    return int(any(verdict.status != "passed" for verdict in verdicts))
+    return print_verdicts(check_saved(exercises, folder, seconds), folder, TERMINAL)
 
 
-def check_submission(exercises: list[Exercise], folder: Path, arguments: Namespace) -> int:
+def check_submission(exercises: list[Exercise], folder: Path, arguments: Namespace) -> bool:
     """Check a folder in which answers may be nested or misnamed. Notes on it go to stderr."""
     submission, seconds = Submission(folder), arguments.time_limit
     answers = find_answers(submission, exercises)
@@ -141,17 +137,11 @@ def check_submission(exercises: list[Exercise], folder: Path, arguments: Namespa
     for note in [*submission.notes(), *answers.notes.values()]:
         print("note:", printable(note), file=sys.stderr)
     if arguments.json:
-        verdicts = [with_note(verdict, answers) for verdict in judge(answers, seconds)]
-        rows = [score_row(v, chapter=chapter_of(v.exercise).number) for v in verdicts]
-        passed = sum(verdict.status == "passed" for verdict in verdicts)
-        result = score([], folder, seconds)  # an empty score, for the fields that describe it
-        result |= {"passed": passed, "total": len(rows), "exercises": rows}
-        print(json.dumps(result, indent=2))
-    else:
-        if not arguments.what:
-            answers.exercises = [e for e in exercises if e in submission.copies] or exercises[:1]
-        verdicts = print_verdicts(check_found(answers, folder, seconds), folder, TERMINAL)
-    return int(any(verdict.status != "passed" for verdict in verdicts))
+        verdicts = [with_note(verdict, answers) for verdict in judge_found(answers, seconds)]
+        return print_score(verdicts, folder, "exercises")
+    if not arguments.what:
+        answers.exercises = [e for e in exercises if e in submission.copies] or exercises[:1]
+    return print_verdicts(check_found(answers, folder, seconds), folder, TERMINAL)
 
 
 def watch(exercises: list[Exercise], folder: Path, seconds: float | None) -> NoReturn:

@@ -24,9 +24,13 @@ def exercises_folder() -> Path:
     """Return exercises/ in the checkout that we are in, or else in the working directory."""
     if os.environ.get("NANOINFER_EXERCISES"):
         return Path(os.environ["NANOINFER_EXERCISES"]).expanduser().absolute()
+    return checkout_or_here() / "exercises"
+
+
+def checkout_or_here() -> Path:
+    """Return the root of the checkout that we are in, or else the working directory."""
     here = Path.cwd()
-    checkouts = (folder for folder in (here, *here.parents) if is_checkout(folder))
-    return next(checkouts, here) / "exercises"
+    return next(filter(is_checkout, (here, *here.parents)), here)
 
 
 def is_checkout(folder: Path) -> bool:

@@ -27,15 +27,15 @@ NOTEBOOK = Voice('learn.hint("{}")', 'learn.hint("{}", 2)', 'learn.solution("{}"
 TERMINAL = Voice(*(f"{COMMAND} {verb} {{}}" for verb in ("hint", "hint", "solution", "start")))
 
 
-def print_verdicts(verdicts: Iterable[Verdict], folder: Path, voice: Voice) -> list[Verdict]:
-    """Print each verdict as it arrives, and return them all."""
-    seen = []
+def print_verdicts(verdicts: Iterable[Verdict], folder: Path, voice: Voice) -> bool:
+    """Print each verdict as it arrives, and return whether all passed."""
+    passed = []
     for verdict in verdicts:
         print(verdict_text(verdict, folder, voice), flush=True)
-        seen.append(verdict)
-    if len(seen) > 1:
-        print(f"{sum(verdict.status == 'passed' for verdict in seen)} of {len(seen)} solved.")
-    return seen
+        passed.append(verdict.status == "passed")
+    if len(passed) > 1:
+        print(f"{sum(passed)} of {len(passed)} solved.")
+    return all(passed)
 
 
 def verdict_text(verdict: Verdict, folder: Path, voice: Voice) -> str:

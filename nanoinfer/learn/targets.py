@@ -52,6 +52,15 @@ class Target:
         lines = self.file_text().splitlines(keepends=True)
         return textwrap.dedent("".join(lines[first.lineno - 1 : node.end_lineno]))
 
+    def function(self) -> ast.FunctionDef | ast.AsyncFunctionDef:
+        definition = self.definition()
+        assert not isinstance(definition, ast.ClassDef), "an exercise's target is a function"
+        return definition
+
+    def positional_names(self) -> list[str]:
+        arguments = self.function().args
+        return [argument.arg for argument in arguments.posonlyargs + arguments.args]
+
     def imports(self) -> dict[str, str]:
         """Return, for each global name of the file, the statement that another file gets it by."""
         tree, statements = ast.parse(self.file_text()), {}

@@ -11,10 +11,10 @@ from pathlib import Path
 import pytest
 
 from nanoinfer.learn.catalog import find
+from nanoinfer.learn.checking import verdicts
 from nanoinfer.learn.checking.runner import Verdict
 from nanoinfer.learn.commands import main
 from nanoinfer.learn.handouts import stub_text
-from nanoinfer.learn.marking import verdicts
 from nanoinfer.learn.marking.sheet import text_cell
 from nanoinfer.learn.marking.submission import Doubt, Submission
 from nanoinfer.learn.project import verdicts as project_verdicts

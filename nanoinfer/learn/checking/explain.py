@@ -77,15 +77,13 @@ def last_call(use: Use) -> str:
     """Return the arguments of the last call, which is usually the one that went wrong."""
     if not (use.calls and use.function and (use.last_arguments or use.last_keywords)):
         return ""
-    definition = use.target.definition()
-    assert not isinstance(definition, ast.ClassDef)
-    names = [argument.arg for argument in definition.args.posonlyargs + definition.args.args]
+    names, returns = use.target.positional_names(), use.target.function().returns
     given = dict(zip(names, use.last_arguments, strict=False)) | use.last_keywords
     arguments = [f"{name}={briefly(value)}" for name, value in given.items() if name != "self"]
     text = f"The last call was {use.target.name}({', '.join(arguments)})."
     if len(text) > 90:
         text = "\n    ".join([f"The last call of {use.target.name} was with", *arguments])
-    promised = ast.unparse(definition.returns) if definition.returns else "None"
+    promised = ast.unparse(returns) if returns else "None"
     if use.returned_none and "None" not in promised:
         text += f"\nIt returned None. Is a `{'yield' if 'Iter' in promised else 'return'}` missing?"
     return text

@@ -8,6 +8,7 @@ from pathlib import Path
 from nanoinfer.console.command import Parser
 from nanoinfer.learn import report
 from nanoinfer.learn.catalog import all_exercises, select
+from nanoinfer.learn.checking.options import validate_time_limit
 from nanoinfer.learn.checking.runner import Verdict
 from nanoinfer.learn.exercise import Exercise
 from nanoinfer.learn.marking import files
@@ -20,7 +21,6 @@ from nanoinfer.learn.marking.sheet import (
 )
 from nanoinfer.learn.marking.verdicts import Marks, mark
 from nanoinfer.learn.project.stages import STAGES, Stage, find_stage
-from nanoinfer.validation import real_number
 
 COMMAND = f"{report.COMMAND} mark"
 DESCRIPTION = """Score every learner's exercises and project, and write one row for each.
@@ -46,8 +46,7 @@ def make_parser() -> Parser:
 
 def main(words: list[str]) -> int:
     arguments = make_parser().parse_args(words)
-    if (seconds := arguments.time_limit) is not None:
-        real_number("--time-limit", seconds, 0, 3600, above=True)
+    validate_time_limit(arguments.time_limit)
     exercises, stages = chosen(arguments.chapters, arguments.stages)
     submissions, sheet = (
         Path(os.path.realpath(path.expanduser())) for path in (arguments.submissions, arguments.csv)
@@ -59,7 +58,7 @@ def main(words: list[str]) -> int:
     for number, path in enumerate(learners, 1):
         print(f"[{number}/{len(learners)}] {printable(path.name)}: ", end="", flush=True)
         if os.path.isdir(path):
-            marks = mark(path, exercises, stages, seconds)
+            marks = mark(path, exercises, stages, arguments.time_limit)
         else:
             advice = f"`{path.name}` is not a folder. Put its answers into a folder of their own."
             marks = Marks(path.name, [Verdict(e, "error", advice) for e in [*exercises, *stages]])

@@ -2,16 +2,16 @@
 
 import shutil
 from collections.abc import Iterator, Sequence
-from contextlib import chdir, closing
+from contextlib import chdir
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from nanoinfer.learn.checking.runner import Job, Verdict, run_jobs
+from nanoinfer.learn.checking.runner import Verdict
+from nanoinfer.learn.checking.verdicts import judge_files, recording
 from nanoinfer.learn.exercise import Exercise
 from nanoinfer.learn.folder import answer_path, is_attempted
 from nanoinfer.learn.marking.submission import Doubt, Submission
-from nanoinfer.learn.progress import fingerprint, record
 from nanoinfer.learn.project import verdicts as project_verdicts
 from nanoinfer.learn.project.package import NAME
 from nanoinfer.learn.project.stages import Stage
@@ -62,27 +62,17 @@ def prefer_usual_files(answers: Answers, submission: Submission) -> None:
             answers.paths[exercise] = usual  # one of several equal copies
 
 
-def judge(answers: Answers, seconds: float | None) -> Iterator[Verdict]:
-    """Yield a verdict for each exercise, in order. The answers share a worker with no others."""
-    paths = answers.paths
-    jobs = [Job(e, paths[e], seconds or e.seconds) for e in answers.exercises if e in paths]
-    with closing(run_jobs(jobs)) as verdicts:
-        for exercise in answers.exercises:
-            if exercise in answers.doubts:
-                yield Verdict(exercise, "error", answers.doubts[exercise])
-            else:
-                yield next(verdicts) if exercise in paths else Verdict(exercise, "todo")
+def judge_found(answers: Answers, seconds: float | None) -> Iterator[Verdict]:
+    """Yield a verdict for each exercise, in order. No other learner's code runs in their worker."""
+    for verdict in judge_files(answers.exercises, answers.paths, seconds):
+        doubt = answers.doubts.get(verdict.exercise)
+        yield Verdict(verdict.exercise, "error", doubt) if doubt else verdict
 
 
 def check_found(answers: Answers, folder: Path, seconds: float | None) -> Iterator[Verdict]:
     """Yield the verdicts, and note in the folder's progress those on files in their usual place."""
     usual = [e for e, path in answers.paths.items() if path == answer_path(e, folder)]
-    texts = {exercise: fingerprint(exercise, folder) for exercise in usual}  # before any edit
-    for verdict in judge(answers, seconds):
-        if verdict.exercise in texts and verdict.status != "error":
-            passed = texts[verdict.exercise] if verdict.status == "passed" else None
-            record(folder, "passed", verdict.exercise, passed)
-        yield verdict
+    return recording(judge_found(answers, seconds), usual, folder)
 
 
 def with_note(verdict: Verdict, answers: Answers) -> Verdict:
@@ -103,7 +93,7 @@ def mark(
             marks.notes += answers.notes.values()
             for exercise, path in answers.paths.items():
                 answers.paths[exercise] = shutil.copyfile(path, answer_path(exercise, Path.cwd()))
-            marks.verdicts.extend(judge(answers, seconds))
+            marks.verdicts.extend(judge_found(answers, seconds))
             if stages:
                 marks.verdicts.extend(judge_project(submission, stages, Path.cwd() / NAME, seconds))
     except Exception as error:  # whatever one submission does, the others have to be marked

@@ -1,6 +1,5 @@
 """The commands of `python -m nanoinfer.learn project`."""
 
-import json
 import time
 from argparse import Namespace
 from collections.abc import Iterable
@@ -9,13 +8,20 @@ from typing import NoReturn
 
 from nanoinfer.console.command import Parser
 from nanoinfer.learn import report
+from nanoinfer.learn.checking.options import (
+    CHECK_COMMANDS,
+    add_check_options,
+    is_watching,
+    validate_check_options,
+)
 from nanoinfer.learn.checking.runner import Verdict
+from nanoinfer.learn.checking.score import print_score
 from nanoinfer.learn.folder import shown
 from nanoinfer.learn.progress import next_hint, read_progress
 from nanoinfer.learn.project.package import fingerprint, project_folder
 from nanoinfer.learn.project.stages import NUM_MAIN_STAGES, STAGES, Stage, find_stage
-from nanoinfer.learn.project.verdicts import check_saved, score
-from nanoinfer.validation import one_of, real_number
+from nanoinfer.learn.project.verdicts import check_saved, judge
+from nanoinfer.validation import one_of
 
 COMMAND = f"{report.COMMAND} project"
 HINT = f"{COMMAND} hint {{}}"
@@ -38,10 +44,7 @@ def make_parser() -> Parser:
     add("command", nargs="?", default="progress", help="one of those above")
     add("stages", nargs="*", metavar="STAGE", help="stages by number or by name")
     add("--dir", type=Path, metavar="FOLDER", help="use this folder in place of my_engine/")
-    add = parser.add_argument_group("options of check").add_argument
-    add("--watch", action="store_true", help="check again each time that you save")
-    add("--json", action="store_true", help="print a score, and write nothing in the folder")
-    add("--time-limit", type=float, metavar="SECONDS", help="CPU time for each stage (40)")
+    add_check_options(parser, "CPU time for each stage (40)")
     add = parser.add_argument_group("options of bench").add_argument
     add("--model", metavar="NAME", help="another GPT-2, by its name on the hub or its folder")
     return parser
@@ -57,11 +60,10 @@ def main(words: list[str]) -> int:
     stages = list(dict.fromkeys(map(find_stage, arguments.stages)))
     if arguments.model and command != "bench":
         parser.error("--model goes with bench")
-    if command in ("check", "watch"):
-        return check(stages, folder, arguments)
-    if arguments.watch or arguments.json or arguments.time_limit is not None:
-        parser.error("--watch, --json and --time-limit go with check")
+    validate_check_options(parser, arguments)
 
+    if command in CHECK_COMMANDS:
+        return 0 if check(stages, folder, arguments) else 1
     if command == "bench":
         from nanoinfer.learn.project.bench import bench  # imports torch
 
@@ -98,19 +100,14 @@ def progress_text(folder: Path) -> str:
     return "\n".join(lines)
 
 
-def check(stages: list[Stage], folder: Path, arguments: Namespace) -> int:
+def check(stages: list[Stage], folder: Path, arguments: Namespace) -> bool:
+    """Check the stages as the options ask, and return whether all passed."""
     seconds = arguments.time_limit
-    if seconds is not None:
-        real_number("--time-limit", seconds, 0, 3600, above=True)
-    if arguments.watch or arguments.command == "watch":
-        if arguments.json:
-            raise ValueError("--json gives one score and ends, so it cannot watch. Choose one.")
+    if is_watching(arguments):
         watch(stages, folder, seconds)
     if arguments.json:
-        result = score(stages, folder, seconds)
-        print(json.dumps(result, indent=2))
-        return int(result["passed"] < result["total"])
-    return int(not print_verdicts(check_saved(stages, folder, seconds), every=bool(stages)))
+        return print_score(judge(stages, folder, seconds), folder, "stages")
+    return print_verdicts(check_saved(stages, folder, seconds), every=bool(stages))
 
 
 def print_verdicts(verdicts: Iterable[Verdict], every: bool) -> bool:

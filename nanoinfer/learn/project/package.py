@@ -12,7 +12,7 @@ from pathlib import Path
 from types import ModuleType
 from unittest.mock import patch
 
-from nanoinfer.learn.folder import is_checkout, shown
+from nanoinfer.learn.folder import checkout_or_here, shown
 from nanoinfer.learn.project.stages import Stage
 from nanoinfer.learn.swap import BadAnswer
 
@@ -33,7 +33,7 @@ def project_folder() -> Path:
     here = Path.cwd()
     if here.name == NAME and not (here / NAME).exists():
         return here
-    return next(filter(is_checkout, (here, *here.parents)), here) / NAME
+    return checkout_or_here() / NAME
 
 
 def source_files(folder: Path) -> Iterator[Path]:

@@ -1,8 +1,8 @@
 """The project's stages. Each has a page in tutorials/project/, and its checks in tests/project/."""
 
 from dataclasses import dataclass
-from difflib import get_close_matches
 
+from nanoinfer.learn.catalog import suggestion
 from nanoinfer.learn.exercise import Exercise
 
 NUM_MAIN_STAGES = 10  # these build on each other. The further ones come in any order.
@@ -254,6 +254,4 @@ def find_stage(what: str) -> Stage:
         if name in (stage.name, str(stage.number), f"{stage.number:02}"):
             return stage
     names = [stage.name for stage in STAGES]
-    likely = get_close_matches(name, names, n=1)
-    advice = f"Did you mean {likely[0]!r}?" if likely else f"Choose from {', '.join(names)}."
-    raise ValueError(f"There is no stage {what!r}. {advice}")
+    raise ValueError(f"There is no stage {what!r}. {suggestion(name, names)}")

@@ -1,12 +1,9 @@
-"""Checking the stages of a project, for the learner or for a score."""
+"""Checking the stages of a project, and noting in its progress which of them passed."""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
-from nanoinfer import __version__
 from nanoinfer.learn.checking.runner import Job, Verdict, run_jobs
-from nanoinfer.learn.checking.verdicts import SCORE_FORMAT, score_row
 from nanoinfer.learn.folder import shown
 from nanoinfer.learn.progress import record
 from nanoinfer.learn.project.package import fingerprint
@@ -33,13 +30,3 @@ def check_saved(stages: Sequence[Stage], folder: Path, seconds: float | None) ->
             passed = sources if verdict.status == "passed" else None
             record(folder, "passed", verdict.exercise, passed)
         yield verdict
-
-
-def score(stages: Sequence[Stage], folder: Path, seconds: float | None) -> dict[str, Any]:
-    """Return the score of a project, as docs/exercises.md describes it."""
-    numbers = {stage.name: stage.number for stage in STAGES}
-    verdicts = judge(stages, folder, seconds)
-    rows = [score_row(verdict, stage=numbers[verdict.exercise.name]) for verdict in verdicts]
-    passed = sum(row["status"] == "passed" for row in rows)
-    about = {"format": SCORE_FORMAT, "nanoinfer": __version__, "folder": str(folder)}
-    return about | {"passed": passed, "total": len(rows), "stages": rows}
