@@ -19,9 +19,9 @@ from nanoinfer.learn.folder import read_answer, shown
 from nanoinfer.learn.handouts import c_tokens, targets_of
 from nanoinfer.learn.swap import BadAnswer, Use, renamed
 
-# C only warns of these, and then does something that nobody meant.
+# A compiler may only warn of these, but the program that it then builds is almost always wrong.
 MISTAKES = ["implicit-function-declaration", "incompatible-pointer-types", "int-conversion"]
-MOST_LINES = 25
+MOST_LINES = 25  # of the compiler's report
 
 
 @contextmanager
@@ -41,9 +41,9 @@ def c_answer(exercise: CFile, path: Path) -> Iterator[list[Use]]:
     with tempfile.TemporaryDirectory() as scratch:
         for header in [*build.SOURCES.glob("*.h"), *target.path.parent.glob("*.h")]:
             shutil.copy(header, scratch)
-        copy = Path(scratch, target.path.name)
-        copy.write_text(read_answer(path), encoding="utf-8")
-        check_is_whole(exercise, copy.read_text(encoding="utf-8"))
+        copy, text = Path(scratch, target.path.name), read_answer(path)
+        check_is_whole(exercise, text)
+        copy.write_text(text, encoding="utf-8")
         compile_alone(copy, shown(path))
         with renamed(load_library, stand_in):
             yield [use]

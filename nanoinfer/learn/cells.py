@@ -1,4 +1,4 @@
-"""From a function in a notebook to a file that stands on its own.
+"""Turning a function in a notebook into a file that needs nothing else of the notebook.
 
 We follow the global names that the function reads. A module, or something from one, becomes an
 import. A plain value becomes an assignment. The notebook's own functions and classes are copied,
@@ -31,12 +31,12 @@ def answer_text(exercise: Exercise, answers: Sequence[object]) -> str:
     if len(answers) != len(targets):
         names = ", ".join(target.name for target in targets)
         raise ValueError(f"This exercise is checked with learn.check({exercise.name!r}, {names}).")
-    functions = {t.name: suitable(f, t) for t, f in zip(targets, answers, strict=True)}
-    return Bundle(functions, given_imports(exercise)).text()
+    functions = {t.name: validated(f, t) for t, f in zip(targets, answers, strict=True)}
+    return AnswerFile(functions, given_imports(exercise)).text()
 
 
-def suitable(answer: Any, target: Target) -> Any:
-    """Return `answer`, unless the name has come to mean something other than the learner's try."""
+def validated(answer: Any, target: Target) -> Any:
+    """Return `answer`, if it is the learner's own function and takes the target's arguments."""
     again = f"Run the cell that defines your {target.name} again, and then this one."
     if not isinstance(inspect.unwrap(answer), FunctionType):
         raise ValueError(f"check needs the function itself, not a {type(answer).__name__}. {again}")
@@ -54,7 +54,7 @@ def suitable(answer: Any, target: Target) -> Any:
     return answer
 
 
-class Bundle:
+class AnswerFile:
     """Some functions, and everything of the notebook's that they need."""
 
     def __init__(self, functions: dict[str, Any], given: dict[str, str]) -> None:
@@ -105,7 +105,7 @@ class Bundle:
         if value.__name__ == "<lambda>":
             raise ValueError("A lambda cannot be saved on its own. Write it with def.")
         if getattr(value, "__closure__", None) and not hasattr(value, "__wrapped__"):
-            raise ValueError(f"{value.__name__} is inside another function. Move it to the margin.")
+            raise ValueError(f"{value.__name__} is inside another function. Define it outside.")
         with suppress(OSError, TypeError):
             return textwrap.dedent(inspect.getsource(value))
         for cell in self.cells():  # inspect cannot find a cell's classes
@@ -143,7 +143,7 @@ def global_names(code: CodeType) -> Iterator[str]:
 
 
 def import_of(name: str, value: Any) -> str | None:
-    """Return a statement that imports `value` as `name`, if it has a home to be imported from."""
+    """Return a statement that imports `value` as `name`, or None if no module exports it."""
     own_name = getattr(value, "__name__", None)
     alias = "" if own_name == name else f" as {name}"
     if isinstance(value, ModuleType):

@@ -13,7 +13,6 @@ from typing import Any
 
 from nanoinfer.kernels.gpu.cuda import build
 from nanoinfer.kernels.gpu.cuda.launches import LaunchError
-from nanoinfer.kernels.gpu.shim.build import cxx_command
 from nanoinfer.kernels.gpu.shim.unsupported import Unsupported
 from nanoinfer.learn.c_swap import check_is_whole
 from nanoinfer.learn.exercise import CudaFile
@@ -79,10 +78,6 @@ def in_the_engine(use: Use, text: str, entry_point: str) -> Iterator[None]:
         for load in build.load_library, engine.load_engine_kernels:
             undo.enter_context(renamed(load, counting(load)))
         yield
-
-
-def compiler() -> list[str]:
-    return cxx_command()
 
 
 def ask_nvcc(file: str, text: str) -> nvcc.Kernels | None:

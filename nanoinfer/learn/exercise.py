@@ -1,4 +1,4 @@
-"""What a chapter's file in chapters/ says about its exercises. It holds no code to be solved."""
+"""The kinds of exercise. A file in chapters/ describes its exercises with these classes."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -14,8 +14,8 @@ class Exercise:
     tests: tuple[str, ...]  # such as "tests/cache/test_block_allocator.py::test_resize_*"
     hints: tuple[str, str]  # a nudge, and a stronger one
     engine: Literal["simple", "batched"] = "simple"  # "batched" if only LLM reaches the targets
-    kernels: Literal["auto", "reference"] = "auto"  # "reference" if the C kernels go round them
-    shortcut: str | None = None  # an override that goes round them, to be left out of the engine
+    kernels: Literal["auto", "reference"] = "auto"  # "reference" if the C kernels bypass them
+    shortcut: str | None = None  # a subclass's method that bypasses them; my_code() disables it
     seconds: float = 5  # of CPU time, for all the tests together
 
 
@@ -25,7 +25,9 @@ class Hunt(Exercise):
 
     symptom: str
     fault: tuple[str, str]  # text that occurs once in the function, and what to put in its place
-    former_target: tuple[str, str] | None = None  # text that only answers to it have, and its name
+    # If an earlier release set this hunt in another function: some text that occurs only in the
+    # answers to that version, and that function's spelling as a target.
+    former_target: tuple[str, str] | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,6 +1,6 @@
 """The learner's folder. Nothing in it is ever overwritten without a copy being kept.
 
-exercises/04_resize.py                 one file an exercise, so a slip in one spoils no other
+exercises/04_resize.py                 one file an exercise, so a mistake affects no other
 exercises/history/04_resize.1.py       what a notebook's cell has replaced, oldest first
 exercises/progress.json                see progress.py
 """
@@ -59,7 +59,7 @@ def read_answer(path: Path) -> str:
 def is_attempted(exercise: Exercise, folder: Path) -> bool:
     try:
         return is_attempt(exercise, read_answer(answer_path(exercise, folder)))
-    except (ValueError, OSError):  # something is there, and checking it will say what is wrong
+    except (ValueError, OSError):  # a file is there, and its check will say what is wrong with it
         return True
 
 
@@ -73,7 +73,7 @@ def start(exercise: Exercise, folder: Path) -> bool:
 
 
 def save(exercise: Exercise, folder: Path, text: str) -> Path | None:
-    """Make `text` the saved answer. If that displaces other work, return where it went."""
+    """Make `text` the saved answer. If that replaces other work, return the path of its copy."""
     path, kept = answer_path(exercise, folder), None
     if not STAMP.match(text):
         text = f"{header(exercise)}\n{text}"
@@ -108,7 +108,7 @@ def header(exercise: Exercise) -> str:
 
 
 def shown(path: Path) -> str:
-    """Return a path as short as it can be, while still right from the checkout or from here."""
+    """Return a path for a message: relative to here or to the checkout, if it is inside either."""
     for base in Path.cwd(), *filter(is_checkout, Path.cwd().parents):
         if path.is_relative_to(base) and path != base:
             return str(path.relative_to(base))

@@ -27,7 +27,11 @@ from nanoinfer.learn.triton_swap import jitted_answer
 
 
 def race(batch_sizes: Sequence[int], length: int = 1024, device: str = "cuda") -> dict[str, Any]:
-    """Time one layer's decode attention. Return `milliseconds`, `agree`, and `yours`, the names."""
+    """Time one layer's decode attention, with the reference kernels and with Triton's.
+
+    In the result, "milliseconds" has each one's times by batch size, "agree" says whether their
+    outputs matched, and "yours" names the learner's functions that were used.
+    """
     command = [sys.executable, "-m", __name__, json.dumps([list(batch_sizes), length, device])]
     environment = os.environ | {"TRITON_INTERPRET": "1" if device == "cpu" else "0"}
     done = subprocess.run(command, env=environment, capture_output=True, text=True)

@@ -1,4 +1,4 @@
-"""What a learner starts from, made from the engine's source so that it cannot drift.
+"""What a learner starts from, made from the engine's source so that it is never out of date.
 
 an exercise    the function's signature and docstring, with no body
 a bug hunt     the whole function, with one replacement made in it
@@ -22,7 +22,7 @@ def targets_of(exercise: Exercise) -> list[Target]:
 
 
 def targets_in(exercise: Exercise, answer: str) -> list[Target]:
-    """Return what an answer stands in for. It may be one to an earlier release's bug hunt."""
+    """Return what an answer replaces, which for a bug hunt may depend on the answer's release."""
     former = exercise.former_target if isinstance(exercise, Hunt) else None
     return [Target(former[1])] if former and former[0] in answer else targets_of(exercise)
 
@@ -85,19 +85,23 @@ def untouched(exercise: Exercise, text: str) -> list[Target]:
         target
         for target in targets
         if target.name in theirs
-        and any(steps(theirs[target.name]) == steps(stub[target.name]) for stub in stubs)
+        and any(
+            statements_of(theirs[target.name]) == statements_of(stub[target.name]) for stub in stubs
+        )
     ]
 
 
 def is_attempt(exercise: Exercise, text: str) -> bool:
-    """Has the learner written anything?"""
+    """Return whether the learner has changed the code of at least one target."""
     return bool(text.strip()) and len(untouched(exercise, text)) < len(exercise.targets)
 
 
-def steps(function: Definition) -> list[str]:
+def statements_of(function: Definition) -> list[str]:
+    """Return a function's body in a form that ignores its docstring, comments and layout."""
     has_docstring = ast.get_docstring(function) is not None
     return [ast.dump(statement) for statement in function.body[has_docstring:]]
 
 
 def c_tokens(text: str) -> list[str]:
+    """Return the words and symbols of a C file, without its comments."""
     return re.findall(r"\w+|\S", re.sub(r"//[^\n]*|/\*.*?\*/", " ", text, flags=re.DOTALL))

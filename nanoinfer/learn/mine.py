@@ -25,11 +25,11 @@ from nanoinfer.learn.targets import Target
 class MyCode:
     """What an engine has to be like for the learner's code to run in it."""
 
-    kernels: str = "auto"  # "reference" if the C kernels would go round some of the code
+    kernels: str = "auto"  # "reference" if the C kernels would bypass some of the code
     needs_batching: bool = False  # True if some of it is reached only through LLM
     _uses: list[Use] = field(default_factory=list, repr=False)
     _left_out: list[str] = field(default_factory=list, repr=False)
-    _unproven: dict[str, list[Use]] = field(default_factory=dict, repr=False)
+    _not_passed: dict[str, list[Use]] = field(default_factory=dict, repr=False)
 
 
 @contextmanager
@@ -60,6 +60,7 @@ def only_in_this_process() -> AbstractContextManager[object]:
 
 @contextmanager
 def all_answers(folder: Path) -> Iterator[MyCode]:
+    """Run the block with every answer that has been begun in the engine. Bug hunts go in last."""
     mine, taken = MyCode(), set[str]()
     attempts = [exercise for exercise in all_exercises() if is_attempted(exercise, folder)]
     with ExitStack() as undo:
@@ -82,7 +83,7 @@ def all_answers(folder: Path) -> Iterator[MyCode]:
             taken.update(exercise.targets)
             mine._uses += uses
             if not has_passed(exercise, folder):
-                mine._unproven[exercise.name] = uses
+                mine._not_passed[exercise.name] = uses
             mine.needs_batching |= exercise.engine == "batched"
             if exercise.kernels == "reference":
                 mine.kernels = "reference"
@@ -129,6 +130,7 @@ def summary(mine: MyCode) -> str:
     lines = [f"Your code ran: {', '.join(ran)}." if ran else "None of your code ran."]
     if idle:
         lines.append(f"Not reached by this run: {', '.join(idle)}.")
-    if suspects := [name for name, uses in mine._unproven.items() if any(u.calls for u in uses)]:
+    suspects = [name for name, uses in mine._not_passed.items() if any(use.calls for use in uses)]
+    if suspects:
         lines.append(f"Yet to pass a check, in case the result is wrong: {', '.join(suspects)}.")
     return "\n".join(textwrap.fill(line, 100) for line in lines)

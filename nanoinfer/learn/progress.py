@@ -2,8 +2,8 @@
 
     {"format": 1, "passed": {"resize": "<SHA-256 of the file>"}, "hints": {"resize": 1}}
 
-A pass belongs to the text that earned it, so an edited answer has to pass again. Checking brings
-all of it back, so a damaged file counts as an empty one.
+A pass is stored as the hash of the file that passed, so an edited answer has to pass again. A
+damaged progress file counts as an empty one, because checking the answers restores their passes.
 """
 
 import hashlib
@@ -51,6 +51,7 @@ def read_progress(folder: Path) -> dict[str, Any]:
 
 
 def record(folder: Path, table: str, exercise: Exercise, value: object) -> None:
+    """Set an exercise's entry in "passed" or "hints". A value of None removes the entry."""
     progress = read_progress(folder)
     progress[table].pop(exercise.name, None)
     if value is not None:

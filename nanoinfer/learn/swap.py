@@ -1,8 +1,8 @@
 """Putting a learner's functions into the real engine, and taking them out again.
 
 A function has many names, since each `from module import function` makes one. We point all of
-them at a stand-in, which calls the learner's version and counts. The learner's file is loaded
-only then, so even there the engine's own version is out of reach.
+them at a stand-in, which calls the learner's version and counts the calls. The learner's file is
+loaded only after that, so not even its own imports can get the engine's version.
 """
 
 import ast
@@ -77,6 +77,7 @@ def python_answer(path: Path, targets: list[Target]) -> Iterator[list[Use]]:
 
 @contextmanager
 def standing_in(use: Use) -> Iterator[Callable[..., Any]]:
+    """Replace the target, under all of its names, with a function that calls `use.function`."""
     target = use.target
     owner = import_module(target.module)
     owner = getattr(owner, target.owner) if target.owner else owner
@@ -128,12 +129,13 @@ def renamed(original: object, replacement: object) -> Iterator[None]:
 
 def rebind(old: object, new: object) -> None:
     for module in list(sys.modules.values()):
-        if type(module) is ModuleType:  # the lazy kinds do things when they are looked at
+        if type(module) is ModuleType:  # a lazy module may import others when it is inspected
             names = vars(module)
             names.update({name: new for name, value in list(names.items()) if value is old})
 
 
 def load(path: Path, module: ModuleType, targets: list[Target]) -> None:
+    """Run the learner's file in `module`."""
     text = read_answer(path)
     linecache.cache[str(path)] = len(text), None, text.splitlines(keepends=True), str(path)
     tree = ast.parse(text, str(path))

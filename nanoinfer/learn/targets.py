@@ -62,7 +62,7 @@ class Target:
         return [argument.arg for argument in arguments.posonlyargs + arguments.args]
 
     def imports(self) -> dict[str, str]:
-        """Return, for each global name of the file, the statement that another file gets it by."""
+        """Return, for each global name of the file, a statement that imports it elsewhere."""
         tree, statements = ast.parse(self.file_text()), {}
         for node in tree.body:
             stored = [n.id for n in ast.iter_child_nodes(node) if isinstance(n, ast.Name)]
@@ -89,13 +89,16 @@ def imports_in(tree: ast.AST) -> dict[str, str]:
 
 def import_block(statements: Iterable[str]) -> str:
     """Lay out imports in the usual way: Python's own, then other libraries', then ours."""
-    groups: list[list[str]] = [[], [], []]
+    standard, others, ours = list[str](), list[str](), list[str]()
     for statement in sorted(set(statements), key=lambda line: (line.startswith("from"), line)):
         library = statement.split()[1].partition(".")[0]
-        lines = groups[0 if library in sys.stdlib_module_names else 1 + (library == "nanoinfer")]
+        if library in sys.stdlib_module_names:
+            lines = standard
+        else:
+            lines = ours if library == "nanoinfer" else others
         origin, is_from, name = statement.partition(" import ")
         if is_from and lines and lines[-1].startswith(origin + is_from):
             lines[-1] += f", {name}"
         else:
             lines.append(statement)
-    return "\n\n".join("\n".join(lines) for lines in groups if lines)
+    return "\n\n".join("\n".join(lines) for lines in (standard, others, ours) if lines)

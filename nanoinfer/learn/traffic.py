@@ -32,10 +32,10 @@ class Arrival(NamedTuple):
 
 @dataclass
 class Run:
-    """What came of a script. The dicts have an entry for each request."""
+    """The results of a script. The dicts have an entry for each request."""
 
     trace: Trace = field(default_factory=Trace)
-    seconds: float = 0  # that the steps took together
+    seconds: float = 0  # the total time of the steps
     tokens: dict[str, list[int]] = field(default_factory=dict)
     texts: dict[str, str] = field(default_factory=dict)
     token_times: dict[str, list[float]] = field(default_factory=dict)  # seconds since it arrived
@@ -73,7 +73,7 @@ def new_engine(llm: LLM, **limits: Any) -> Engine:
 
 
 def play(engine: Engine, script: Mapping[str, Arrival]) -> Run:
-    """Step an idle engine through a script. Steps in which nobody is there are skipped."""
+    """Step an idle engine through a script. Steps with no requests are not recorded."""
     if engine.groups or any("." in name for name in script):
         raise ValueError("play needs an engine with no requests, and names without a full stop.")
     run, clock = Run(), 0

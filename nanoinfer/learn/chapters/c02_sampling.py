@@ -1,4 +1,4 @@
-"""The batched engine samples in C if it can, so only the reference kernels always reach these."""
+"""These exercises need the reference kernels, since the batched engine otherwise samples in C."""
 
 from nanoinfer.learn.exercise import Chapter, Exercise
 

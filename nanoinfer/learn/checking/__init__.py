@@ -1,1 +1,1 @@
-"""Running the engine's unit tests on an answer, in a process that the answer is free to ruin."""
+"""Running the engine's unit tests on an answer, in a separate process in case it crashes."""

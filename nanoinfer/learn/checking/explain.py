@@ -13,7 +13,7 @@ from typing import Any
 from nanoinfer.learn.folder import shown
 from nanoinfer.learn.swap import BadAnswer, Use
 
-LAST_WORDS = re.compile(r"Fatal Python error|Windows fatal|Stack \(most recent call first")
+CRASH_REPORT = re.compile(r"Fatal Python error|Windows fatal|Stack \(most recent call first")
 ADVICE: dict[type[BaseException], str] = {
     NotImplementedError: "This part is still to be written.",
     SystemExit: "Your code calls exit(), which would end the whole engine. Return instead.",
@@ -54,7 +54,7 @@ def explain_syntax(error: SyntaxError, path: Path) -> str:
 
 
 def assertion_text(text: str) -> str:
-    """Return a test's own message. pytest's comparison is kept if the test drew none itself."""
+    """Return a test's own message. pytest's comparison is kept if the message is one line."""
     message, found, comparison = text.partition("\nassert ")
     first, _, rest = message.partition("\n")
     if found and rest:
@@ -98,12 +98,12 @@ def briefly(value: Any) -> str:
 
 
 def explain_end(
-    broken_limit: str | None, status: int, printed: list[str], path: Path
+    exceeded_limit: str | None, status: int, printed: list[str], path: Path
 ) -> tuple[str, list[str]]:
-    """Return why a worker ended, and what had been printed before Python's own last words."""
-    end = next((i for i, line in enumerate(printed) if LAST_WORDS.search(line)), len(printed))
-    if broken_limit:
-        cause = f"{broken_limit}, and was stopped.\nIs there a loop that never reaches its end?"
+    """Return why a worker ended, and the lines that it printed before Python's crash report."""
+    end = next((i for i, line in enumerate(printed) if CRASH_REPORT.search(line)), len(printed))
+    if exceeded_limit:
+        cause = f"{exceeded_limit}, and was stopped.\nIs there a loop that never reaches its end?"
     elif status == -signal.SIGFPE:
         cause = "crashed Python by dividing a whole number by zero."
     elif status == -getattr(signal, "SIGKILL", 9):
@@ -117,7 +117,7 @@ def explain_end(
         )
     else:
         cause = f"ended the whole process, with status {status}. Return instead."
-    # Python's own report spells a path in ASCII, so we go by the part that is the learner's.
+    # The crash report escapes a path's non-ASCII characters, so we match only the path's end.
     own_part = rf'[\\/]{re.escape(path.name)}(?:[\\/]([^"]+))?", line (\d+) in (\S+)'
     stack = re.findall(own_part, "\n".join(printed[end:]))[::-1]
     linecache.checkcache()

@@ -1,9 +1,15 @@
-"""Handing answers to a worker process, and surviving whatever they do to it.
+"""Handing answers to a worker process, and recovering if one of them crashes or hangs it.
 
 Importing torch takes longer than all of an exercise's tests, so one worker takes job after job.
 If an answer crashes it or hangs it, that answer fails, and a new worker takes the rest.
 
-The worker reports on its stdout, in lines that start with MARK. All else there is the learner's.
+The worker reports on its stdout, in lines that start with MARK. Every other line was printed by
+the learner's code. A job's reports come in this order, and each updates some of its verdict:
+
+    loading      the answer is about to run, so its limits start to count
+    test         one for each test, just before it runs
+    compiling    the tests have passed, so the limits stop counting
+    done         the verdict is final
 """
 
 import importlib.util
@@ -56,9 +62,9 @@ def run_jobs(jobs: Sequence[Job]) -> Generator[Verdict, None, None]:
         raise ValueError("The checks are unit tests. Run `pip install pytest hypothesis`.")
     while waiting:
         with worker(list(waiting)) as (process, events):
-            is_fit = True
-            while waiting and is_fit:
-                verdict, is_fit = follow(waiting.popleft(), process, events)
+            is_reusable = True
+            while waiting and is_reusable:
+                verdict, is_reusable = wait_for_verdict(waiting.popleft(), process, events)
                 yield verdict
 
 
@@ -83,7 +89,7 @@ def worker(jobs: list[Job]) -> Iterator[tuple[subprocess.Popen[bytes], queue.Que
             env=environment,
         )
         events: queue.Queue[Any] = queue.Queue()
-        threading.Thread(target=listen, args=(process.stdout, events), daemon=True).start()
+        threading.Thread(target=read_reports, args=(process.stdout, events), daemon=True).start()
         try:
             yield process, events
         finally:
@@ -91,7 +97,7 @@ def worker(jobs: list[Job]) -> Iterator[tuple[subprocess.Popen[bytes], queue.Que
             process.wait()
 
 
-def listen(stream: IO[bytes], events: queue.Queue[Any]) -> None:
+def read_reports(stream: IO[bytes], events: queue.Queue[Any]) -> None:
     """Pass on each report with the lines printed just before it. At the end, the report is None."""
     printed: deque[str] = deque(maxlen=200)
     with stream:
@@ -105,18 +111,18 @@ def listen(stream: IO[bytes], events: queue.Queue[Any]) -> None:
     events.put((None, list(printed)))
 
 
-def follow(
+def wait_for_verdict(
     job: Job, process: subprocess.Popen[bytes], events: queue.Queue[Any]
 ) -> tuple[Verdict, bool]:
     """Return one job's verdict, and whether the worker can take another."""
-    verdict, limits, broken = Verdict(job.exercise, "error"), None, None
+    verdict, limits, exceeded = Verdict(job.exercise, "error"), None, None
     while True:
-        if broken:
+        if exceeded:
             with suppress(subprocess.TimeoutExpired):
                 process.wait(1)
             process.kill()
-        elif limits and (broken := limits.broken()):
-            process.terminate()  # it prints its stack as it goes, which shows where it was
+        elif limits and (exceeded := limits.exceeded()):
+            process.terminate()  # the worker then prints its stack, which shows where it was
         try:
             report, printed = events.get(timeout=0.05)
         except queue.Empty:
@@ -124,20 +130,19 @@ def follow(
         if report is None and limits is None:  # the answer was not running
             return replace(verdict, message=last_lines(printed)), False
         if report is None:
-            message, printed = explain_end(broken, process.wait(), printed, job.path)
+            message, printed = explain_end(exceeded, process.wait(), printed, job.path)
             return replace(verdict, message=message, printed=last_lines(printed)), False
         event, pid = report.pop("event"), report.pop("pid")
         verdict = replace(verdict, **report)
         if event == "loading":
             limits = Limits(pid, job.seconds, wall_seconds(job.exercise, job.seconds))
-        elif event == "compiling" and not broken:  # the compiler has a time limit of its own
+        elif event == "compiling" and not exceeded:  # the compiler has a time limit of its own
             verdict, limits = replace(verdict, status="error"), None
         elif event == "done":
-            # Wrong C may have written past an array, and the next answer would pay for it.
-            is_kernel_stage = job.exercise.name == "kernel"
-            may_have_strayed = isinstance(job.exercise, CFile) or is_kernel_stage
-            is_fit = not broken and not (may_have_strayed and verdict.status == "failed")
-            return replace(verdict, printed=last_lines(printed)), is_fit
+            # Wrong C may have written past an array, which could make the next answer fail.
+            is_c = isinstance(job.exercise, CFile) or job.exercise.name == "kernel"  # stage 11
+            is_reusable = not exceeded and not (is_c and verdict.status == "failed")
+            return replace(verdict, printed=last_lines(printed)), is_reusable
 
 
 def last_lines(printed: list[str]) -> str:

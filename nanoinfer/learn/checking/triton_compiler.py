@@ -62,18 +62,17 @@ def decode_launches(dtype: torch.dtype) -> dict[str, Launch]:
 def compile_answer(exercise: TritonFunction, path: Path) -> str:
     """Raise BadAnswer if the compiler refuses the answer. Return a remark on one that passes."""
     (target,) = targets_of(exercise)
-    narrow, wide = (
-        decode_launches(dtype)[exercise.kernel] for dtype in (torch.float16, torch.float32)
-    )
-    if not (in_16_bits := compile_in_a_process(narrow, answer=(path, target))):
+    float16_launch = decode_launches(torch.float16)[exercise.kernel]
+    float32_launch = decode_launches(torch.float32)[exercise.kernel]
+    if not (in_16_bits := compile_in_a_process(float16_launch, answer=(path, target))):
         return ""
-    if not (refusal := compile_in_a_process(wide, answer=(path, target))):
-        return "\n\n".join(filter(None, [ONLY_FLOAT32, in_16_bits.words, in_16_bits.lines]))
+    if not (refusal := compile_in_a_process(float32_launch, answer=(path, target))):
+        return "\n\n".join(filter(None, [ONLY_FLOAT32, in_16_bits.message, in_16_bits.lines]))
     # A refusal that names no line of the answer is its fault only if the engine's code compiles.
-    if not refusal.lines and (of_ours := compile_in_a_process(wide, answer=None)):
-        return f"{NOT_COMPILED}\n{of_ours.words}"
+    if not refusal.lines and (of_ours := compile_in_a_process(float32_launch, answer=None)):
+        return f"{NOT_COMPILED}\n{of_ours.message}"
     no_line = f"It names no line of yours. Check the dtypes and shapes that {target} returns."
-    raise BadAnswer("\n\n".join([REFUSED, refusal.words, refusal.lines or no_line]))
+    raise BadAnswer("\n\n".join([REFUSED, refusal.message, refusal.lines or no_line]))
 
 
 def compile_in_a_process(launch: Launch, answer: triton_process.Answer | None) -> Refusal | None:

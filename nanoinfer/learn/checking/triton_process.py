@@ -39,7 +39,9 @@ class Launch:
 
 @dataclass
 class Refusal:
-    words: str
+    """An error of the compiler's."""
+
+    message: str
     lines: str = ""  # those of the learner's file that the error points at
 
 
@@ -50,7 +52,7 @@ def main() -> None:
         compile_kernel(launch, answer)
         refusal = None
     except Exception as error:
-        refusal = Refusal(words_of(error), lines_of(error, answer[0]) if answer else "")
+        refusal = Refusal(message_of(error), lines_of(error, answer[0]) if answer else "")
     reply.write_bytes(pickle.dumps(refusal))
 
 
@@ -75,7 +77,7 @@ def causes(error: BaseException | None) -> Iterator[BaseException]:
         error = error.__cause__
 
 
-def words_of(error: Exception) -> str:
+def message_of(error: Exception) -> str:
     """Return the first cause's message, without the source that Triton prints above it."""
     *_, cause = causes(error)
     if isinstance(cause, CompilationError):

@@ -29,7 +29,7 @@ from nanoinfer.learn.checking.compilers import compile_for_a_gpu
 from nanoinfer.learn.checking.explain import explain
 from nanoinfer.learn.checking.limits import wall_seconds
 from nanoinfer.learn.checking.runner import MARK, Job
-from nanoinfer.learn.exercise import CFile, CudaFile, TritonFunction
+from nanoinfer.learn.exercise import CFile, CudaFile, Exercise, TritonFunction
 from nanoinfer.learn.folder import is_checkout
 from nanoinfer.learn.handouts import targets_of
 from nanoinfer.learn.mine import answer
@@ -92,7 +92,7 @@ class Check:
         self.outcome: dict[str, Any] = {}
 
     def end(self, status: str, message: str = "", **facts: Any) -> None:
-        """Settle the outcome, unless an earlier failure has."""
+        """Record the outcome, unless an earlier failure has been recorded."""
         facts |= {"status": status, "message": message[:8000], "tests_passed": self.passed}
         self.outcome = self.outcome or facts
 
@@ -113,9 +113,10 @@ class Check:
             return True
         job = self.job
         with redirect_stdout(self.stdout), redirect_stderr(self.stdout), ExitStack() as undo:
-            self.prepare(undo)
-            if self.outcome:
+            if problem := missing_tool(job.exercise):
+                self.end("error", problem)
                 return True
+            prepare(job, undo)
             report("loading", status="failed", tests_total=len(session.items))
             # The runner stops an endless loop. This is in case the runner has been killed.
             limit = 10 + wall_seconds(job.exercise, job.seconds)
@@ -141,31 +142,6 @@ class Check:
                 check_begun(exercise, package)
         else:
             self.uses = undo.enter_context(answer(exercise, path))
-
-    def prepare(self, undo: ExitStack) -> None:
-        """Do the slow imports before the learner's clock starts. Only a C exercise may compile."""
-        is_c = isinstance(self.job.exercise, CFile)
-        if isinstance(self.job.exercise, TritonFunction) and not find_spec("triton"):
-            return self.end("error", NO_TRITON)
-        swap = f"nanoinfer.learn.{'cuda' if isinstance(self.job.exercise, CudaFile) else 'c'}_swap"
-        for target in targets_of(self.job.exercise):
-            import_module(swap if is_c else target.module)
-        with suppress(OSError):
-            if b"torch" in self.job.path.read_bytes():
-                import_module("torch")
-        gc.freeze()  # or each collection walks through all of torch
-
-        def refuse(*_: object) -> NoReturn:
-            raise build.BuildError("The tests of a Python exercise run on the reference kernels.")
-
-        build: Any = sys.modules.get("nanoinfer.kernels.cpu.build")
-        if is_c:
-            try:
-                import_module(swap).compiler()
-            except build.BuildError as error:
-                self.end("error", str(error))
-        elif build:
-            undo.enter_context(renamed(build.load_library, refuse))
 
     def run_tests(self, items: list[pytest.Item]) -> None:
         for item, following in zip(items, [*items[1:], None], strict=True):
@@ -201,6 +177,47 @@ class Check:
             self.end(*verdict)
         else:
             self.end("failed", explain(error, path, self.uses))
+
+
+def missing_tool(exercise: Exercise) -> str | None:
+    """Say what has to be installed before the exercise can be checked, if anything."""
+    if isinstance(exercise, TritonFunction) and not find_spec("triton"):
+        return NO_TRITON
+    if isinstance(exercise, CFile):
+        # These import torch, which some Python exercises can do without.
+        from nanoinfer.kernels.cpu.build import BuildError
+        from nanoinfer.kernels.gpu.shim.build import cxx_command
+        from nanoinfer.learn.c_swap import compiler
+
+        find_compiler = cxx_command if isinstance(exercise, CudaFile) else compiler
+        try:
+            find_compiler()
+        except BuildError as error:
+            return str(error)
+    return None
+
+
+def prepare(job: Job, undo: ExitStack) -> None:
+    """Do the slow imports before the learner's clock starts. Only a C exercise may compile."""
+    if isinstance(job.exercise, CudaFile):
+        import_module("nanoinfer.learn.cuda_swap")
+    elif isinstance(job.exercise, CFile):
+        import_module("nanoinfer.learn.c_swap")
+    else:
+        for target in targets_of(job.exercise):
+            import_module(target.module)
+    with suppress(OSError):
+        if b"torch" in job.path.read_bytes():
+            import_module("torch")
+    gc.freeze()  # or each collection walks through all of torch
+
+    build: Any = sys.modules.get("nanoinfer.kernels.cpu.build")
+
+    def refuse(*_: object) -> NoReturn:
+        raise build.BuildError("The tests of a Python exercise run on the reference kernels.")
+
+    if build and not isinstance(job.exercise, CFile):
+        undo.enter_context(renamed(build.load_library, refuse))
 
 
 def needs_compiler(item: Any) -> bool:

@@ -75,20 +75,20 @@ def named_for(path: Path, names: dict[Exercise, str]) -> Exercise | None:
 
 
 def is_project(folder: Path) -> bool:
-    """Does the package export something that a stage asks for?"""
+    """Return whether the package exports something that a stage asks for."""
     exports = [re.escape(stage.begun_by.partition("(")[0]) for stage in STAGES]
     pattern = rf"\b({'|'.join(exports)})\b|from \.\S+ import \*"
     return bool(re.search(pattern, head(folder / "__init__.py", 100_000)))
 
 
 def is_meant_as_project(path: Path) -> bool:
-    """Is the file part of a project, to judge by its name or its folder's?"""
+    """Return whether the file's name, or its folder's, suggests that it is part of a project."""
     is_init = re.match(r"_*init_*\.", path.name.lower())
     return bool(is_init) or re.sub(r"[- ]", "_", path.parent.name.lower()) == NAME
 
 
 def names_in(archive: Path) -> list[Path] | None:
-    """Return what a zip archive lists, without unpacking it. None if that cannot be told."""
+    """Return what a zip archive lists, or None if it is unreadable or holds another archive."""
     with suppress(OSError, ValueError, NotImplementedError, zipfile.BadZipFile):
         if archive.is_file():
             with zipfile.ZipFile(archive) as opened:

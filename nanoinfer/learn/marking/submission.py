@@ -59,6 +59,7 @@ class Submission:
         return files.named_for(path, self.names)
 
     def is_stray(self, path: Path) -> bool:
+        """Return whether a file that is not an answer may still hold some of the learner's work."""
         suffix = path.suffix.lower()
         if suffix == ".ipynb":  # the course has learners copy all of them into exercises/notebooks/
             return not (path.parent.name == "notebooks" and self.has_answers(path.parent.parent))
@@ -114,12 +115,14 @@ class Submission:
             raise Doubt(f"{self.listed(path)} cannot be read: {error}") from error
 
     def differs(self, exercise: Exercise, path: Path, text: str) -> bool:
+        """Return whether the file is an attempt other than `text`, or cannot be read."""
         try:
             return self.attempt(exercise, path) not in ("", text)
         except Doubt:
             return True
 
     def may_hold_answer(self, stray: Path, exercise: Exercise) -> bool:
+        """Return whether a missing answer may be in `stray`, in which case it is not a zero."""
         suffix = stray.suffix.lower()
         if suffix in files.ARCHIVES and (inside := files.names_in(stray)) is not None:
             name = {exercise: self.names[exercise]}

@@ -27,7 +27,8 @@ from nanoinfer.text.tokenizer import Tokenizer
 FORMAT = 1
 NO_BUDGET, BUDGET = 10**6, 128
 
-# The stages that change the speed. Where requests take turns, a few tell the rate of them all.
+# These are the stages that change the speed. The first two run one request at a time, so they are
+# timed on only the given number of requests.
 SEQUENTIAL = {"model": (workload.without_a_cache, 3), "generate": (workload.one_at_a_time, 8)}
 BATCHED: dict[str, dict[str, Any]] = {
     "batching": {"max_num_batched_tokens": NO_BUDGET, "enable_prefix_caching": False},
@@ -46,29 +47,19 @@ def bench(stages: Sequence[Stage], folder: Path, model_name: str) -> None:
     requests = workload.make_requests(Tokenizer(checkpoint))
     print(f"{len(requests)} requests on {model_name}. Leave the machine idle meanwhile.")
 
-    def note(name: str, run: Run) -> None:
-        pause = None if run.longest_pause is None else round(1000 * run.longest_pause)
-        figures = {"tokens_per_second": round(run.tokens_per_second, 1), "longest_pause_ms": pause}
-        about = {"model": model_name, "machine": describe_machine()}
-        now = datetime.now().isoformat(timespec="seconds")
-        runs = [*read_ledger(folder), {"name": name, **figures, **about, "time": now}]
-        ledger = json.dumps({"format": FORMAT, "runs": runs}, indent=1)
-        write_whole(folder / "ledger.json", f"{ledger}\n".encode())
-        of_pause = "" if pause is None else f"   longest pause in an answer {pause:6,} ms"
-        print(f"{name:14}{run.tokens_per_second:7.1f} tokens a second{of_pause}", flush=True)
-
     expected = warm_run(workload.nanoinfer_server(checkpoint), requests)
     with imported(folder) as mine:
         model = mine.GPT2(*mine.load_checkpoint(checkpoint))
         for stage in stages:
             run = warm_run(server_of(stage, mine, model), requests)
             check_answers(stage, run, expected)
-            note(stage.name, run)
+            record_run(stage.name, run, folder, model_name)
     if find_spec("transformers"):
-        note("transformers", warm_run(workload.transformers_server(checkpoint), requests))
+        run = warm_run(workload.transformers_server(checkpoint), requests)
+        record_run("transformers", run, folder, model_name)
     else:
         print("To see transformers beside your engine, run `pip install transformers`.")
-    note("nanoinfer", expected)
+    record_run("nanoinfer", expected, folder, model_name)
     draw(folder, model_name)
 
 
@@ -116,6 +107,23 @@ def check_answers(stage: Stage, run: Run, expected: Run) -> None:
             "the timing was not recorded. The checks use a tiny model: is one of its sizes in your "
             "code, where the config's should be?"
         )
+
+
+def record_run(name: str, run: Run, folder: Path, model_name: str) -> None:
+    """Append a timing to the ledger, and print it."""
+    pause = None if run.longest_pause is None else round(1000 * run.longest_pause)
+    entry = {
+        "name": name,
+        "tokens_per_second": round(run.tokens_per_second, 1),
+        "longest_pause_ms": pause,
+        "model": model_name,
+        "machine": describe_machine(),
+        "time": datetime.now().isoformat(timespec="seconds"),
+    }
+    ledger = json.dumps({"format": FORMAT, "runs": [*read_ledger(folder), entry]}, indent=1)
+    write_whole(folder / "ledger.json", f"{ledger}\n".encode())
+    of_pause = "" if pause is None else f"   longest pause in an answer {pause:6,} ms"
+    print(f"{name:14}{run.tokens_per_second:7.1f} tokens a second{of_pause}", flush=True)
 
 
 def read_ledger(folder: Path) -> list[dict[str, Any]]:

@@ -25,7 +25,7 @@ from nanoinfer.validation import one_of
 
 COMMAND = f"{report.COMMAND} project"
 HINT = f"{COMMAND} hint {{}}"
-VOICE = report.Voice(HINT, HINT, f"{COMMAND} solution {{}}", None)
+FORMS = report.CommandForms(HINT, HINT, f"{COMMAND} solution {{}}", None)
 DESCRIPTION = """Build an inference engine of your own. Start at tutorials/project/README.md.
 
 commands:
@@ -70,7 +70,7 @@ def main(words: list[str]) -> int:
         bench(stages, folder, arguments.model or "gpt2")
     elif command == "hint":
         for stage in stages or [next_stage(folder) or STAGES[-1]]:
-            print(report.hint_text(stage, next_hint(stage, folder), VOICE))
+            print(report.hint_text(stage, next_hint(stage, folder), FORMS))
     elif command == "solution":
         if not stages:
             parser.error("solution needs a stage, as in `solution 1`")
@@ -111,16 +111,19 @@ def check(stages: list[Stage], folder: Path, arguments: Namespace) -> bool:
 
 
 def print_verdicts(verdicts: Iterable[Verdict], every: bool) -> bool:
-    """Print the verdicts, and return whether all passed. Unless `every`, only one is to do."""
+    """Print the verdicts, and return whether all passed.
+
+    Of the stages that are not begun, only the first is printed, unless `every` is true.
+    """
     statuses: list[str] = []
-    failures = set()
+    messages = set()
     for verdict in verdicts:
         stage = verdict.exercise
-        if verdict.status == "failed" and verdict.message in failures:
+        if verdict.status == "failed" and verdict.message in messages:
             print(f"FAILED  {stage.name}, for the same reason as an earlier stage", flush=True)
         elif verdict.status != "todo":
-            failures.add(verdict.message)
-            print(report.verdict_text(verdict, Path(), VOICE), flush=True)
+            messages.add(verdict.message)
+            print(report.verdict_text(verdict, Path(), FORMS), flush=True)
         elif isinstance(stage, Stage) and (every or "todo" not in statuses):
             advice = f"{verdict.message}\nFollow {stage.page}."
             print(f"TO DO   {stage.name}: {stage.task}\n{report.indented(advice)}", flush=True)
