@@ -1,4 +1,4 @@
-"""From a function in a notebook to a file that stands on its own.
+"""Turning a function in a notebook into a file that needs nothing else of the notebook.
 
 We follow the global names that the function reads. A module, or something from one, becomes an
 import. A plain value becomes an assignment. The notebook's own functions and classes are copied,
@@ -31,22 +31,21 @@ def answer_text(exercise: Exercise, answers: Sequence[object]) -> str:
     if len(answers) != len(targets):
         names = ", ".join(target.name for target in targets)
         raise ValueError(f"This exercise is checked with learn.check({exercise.name!r}, {names}).")
-    functions = {t.name: suitable(f, t) for t, f in zip(targets, answers, strict=True)}
-    return Bundle(functions, given_imports(exercise)).text()
+    functions = {t.name: validated(f, t) for t, f in zip(targets, answers, strict=True)}
+    return AnswerFile(functions, given_imports(exercise)).text()
 
 
-def suitable(answer: Any, target: Target) -> Any:
-    """Return `answer`, unless the name has come to mean something other than the learner's try."""
+def validated(answer: Any, target: Target) -> Any:
+    """Return `answer`, if it is the learner's own function and takes the target's arguments."""
     again = f"Run the cell that defines your {target.name} again, and then this one."
     if not isinstance(inspect.unwrap(answer), FunctionType):
         raise ValueError(f"check needs the function itself, not a {type(answer).__name__}. {again}")
     if Path(inspect.unwrap(answer).__code__.co_filename).resolve().is_relative_to(PACKAGE):
         raise ValueError(f"That is the engine's own {answer.__name__}, from an import. {again}")
-    definition = target.definition()
-    assert not isinstance(definition, ast.ClassDef)
-    names = [argument.arg for argument in definition.args.posonlyargs + definition.args.args]
+    names = target.positional_names()
+    keywords = {argument.arg: None for argument in target.function().args.kwonlyargs}
     try:
-        inspect.signature(answer).bind(*names, **{a.arg: 0 for a in definition.args.kwonlyargs})
+        inspect.signature(answer).bind(*names, **keywords)
     except TypeError:
         theirs = ", ".join(inspect.signature(answer).parameters)
         raise ValueError(
@@ -55,7 +54,7 @@ def suitable(answer: Any, target: Target) -> Any:
     return answer
 
 
-class Bundle:
+class AnswerFile:
     """Some functions, and everything of the notebook's that they need."""
 
     def __init__(self, functions: dict[str, Any], given: dict[str, str]) -> None:
@@ -63,7 +62,8 @@ class Bundle:
         self.values, self.given = self.notebook | functions, given
         self.imports: list[str] = []
         self.pieces: list[str] = []
-        self.seen: set[str] = set()
+        # Every class body reads these two names, but the notebook's own values are of no use to it.
+        self.seen = {"__name__", "__annotations__"}
         for name in functions:
             self.add(name)
 
@@ -74,7 +74,7 @@ class Bundle:
         if name in self.seen:
             return
         self.seen.add(name)
-        if name not in self.values:  # a builtin, a slip, or an import that the stub had
+        if name not in self.values:  # a builtin, a misspelling, or an import that the stub had
             self.imports += [self.given[name]] if name in self.given else []
             return
         value = self.values[name]
@@ -82,7 +82,7 @@ class Bundle:
         if is_definition and value.__module__ == self.notebook.get("__name__"):
             self.add_definition(name, value)
         elif statement := import_of(name, value):
-            self.imports.append(statement)
+            self.imports += [statement, *self.submodule_imports(name)]
         elif (spelling := literal(value)) is not None:
             self.pieces.append(f"{name} = {spelling}")
         elif name in self.given:
@@ -105,16 +105,32 @@ class Bundle:
         if value.__name__ == "<lambda>":
             raise ValueError("A lambda cannot be saved on its own. Write it with def.")
         if getattr(value, "__closure__", None) and not hasattr(value, "__wrapped__"):
-            raise ValueError(f"{value.__name__} is inside another function. Move it to the margin.")
+            raise ValueError(f"{value.__name__} is inside another function. Define it outside.")
         with suppress(OSError, TypeError):
             return textwrap.dedent(inspect.getsource(value))
-        for cell in reversed(self.notebook.get("In", [])):  # inspect cannot find a cell's classes
-            with suppress(SyntaxError):
-                if node := definitions_in(ast.parse(cell).body).get(value.__name__):
-                    return ast.unparse(node)
+        for cell in self.cells():  # inspect cannot find a cell's classes
+            if node := definitions_in(cell.body).get(value.__name__):
+                return ast.unparse(node)
         raise ValueError(
-            f"Python has not kept the text of {value.__name__}. Define it in a notebook or a file."
+            f"Python has not kept the text of {value.__name__}. "
+            "Define it with `def` or `class`, in a notebook or a file."
         )
+
+    def submodule_imports(self, name: str) -> list[str]:
+        """Find the statements like `import xml.dom`, which binds the name `xml` but loads more."""
+        nodes = [
+            node for cell in self.cells() for node in cell.body if isinstance(node, ast.Import)
+        ]
+        modules = [alias.name for node in nodes for alias in node.names if not alias.asname]
+        return [f"import {m}" for m in modules if m.startswith(f"{name}.") and m in sys.modules]
+
+    def cells(self) -> list[ast.Module]:
+        """Return the syntax trees of the cells that have been run, the latest first."""
+        trees = []
+        for text in reversed(self.notebook.get("In", [])):
+            with suppress(SyntaxError):
+                trees.append(ast.parse(text))
+        return trees
 
 
 def global_names(code: CodeType) -> Iterator[str]:
@@ -127,7 +143,7 @@ def global_names(code: CodeType) -> Iterator[str]:
 
 
 def import_of(name: str, value: Any) -> str | None:
-    """Return a statement that imports `value` as `name`, if it has a home to be imported from."""
+    """Return a statement that imports `value` as `name`, or None if no module exports it."""
     own_name = getattr(value, "__name__", None)
     alias = "" if own_name == name else f" as {name}"
     if isinstance(value, ModuleType):

@@ -22,8 +22,10 @@ class Target:
         self.owner, _, self.name = self.qualified_name.rpartition(".")
         self.module = "nanoinfer." + self.file.removesuffix(".py").replace("/", ".")
         self.path = PACKAGE / self.file
-        if not self.path.is_file():
+        if not (self.path.is_file() and self.path.is_relative_to(PACKAGE)):
             raise ValueError(f"nanoinfer has no file {self.file!r}. Try one like 'batch.py'.")
+        if name and self.path.suffix != ".py":
+            raise ValueError(f"nanoinfer/{self.file} is not Python. Leave out '::{name}'.")
 
     def __str__(self) -> str:
         return self.qualified_name or self.path.name
@@ -50,8 +52,17 @@ class Target:
         lines = self.file_text().splitlines(keepends=True)
         return textwrap.dedent("".join(lines[first.lineno - 1 : node.end_lineno]))
 
+    def function(self) -> ast.FunctionDef | ast.AsyncFunctionDef:
+        definition = self.definition()
+        assert not isinstance(definition, ast.ClassDef), "an exercise's target is a function"
+        return definition
+
+    def positional_names(self) -> list[str]:
+        arguments = self.function().args
+        return [argument.arg for argument in arguments.posonlyargs + arguments.args]
+
     def imports(self) -> dict[str, str]:
-        """Return, for each global name of the file, the statement that another file gets it by."""
+        """Return, for each global name of the file, a statement that imports it elsewhere."""
         tree, statements = ast.parse(self.file_text()), {}
         for node in tree.body:
             stored = [n.id for n in ast.iter_child_nodes(node) if isinstance(n, ast.Name)]
@@ -78,13 +89,16 @@ def imports_in(tree: ast.AST) -> dict[str, str]:
 
 def import_block(statements: Iterable[str]) -> str:
     """Lay out imports in the usual way: Python's own, then other libraries', then ours."""
-    groups: list[list[str]] = [[], [], []]
+    standard, others, ours = list[str](), list[str](), list[str]()
     for statement in sorted(set(statements), key=lambda line: (line.startswith("from"), line)):
         library = statement.split()[1].partition(".")[0]
-        lines = groups[0 if library in sys.stdlib_module_names else 1 + (library == "nanoinfer")]
+        if library in sys.stdlib_module_names:
+            lines = standard
+        else:
+            lines = ours if library == "nanoinfer" else others
         origin, is_from, name = statement.partition(" import ")
         if is_from and lines and lines[-1].startswith(origin + is_from):
             lines[-1] += f", {name}"
         else:
             lines.append(statement)
-    return "\n\n".join("\n".join(lines) for lines in groups if lines)
+    return "\n\n".join("\n".join(lines) for lines in (standard, others, ours) if lines)
