@@ -82,6 +82,14 @@ def test_a_model_that_does_not_fit_is_refused():
         Costs(model=LLAMA_3_70B, gpu=H100, num_gpus=1)
 
 
+@pytest.mark.parametrize(
+    "name", ["share_of_arithmetic", "share_of_bandwidth", "network_bytes_a_second"]
+)
+def test_a_speed_of_zero_is_refused(name):
+    with pytest.raises(ValueError, match=f"{name} must be above 0"):
+        Costs(model=LLAMA_3_70B, gpu=H100, num_gpus=4, **{name: 0})
+
+
 def test_a_lone_request_takes_a_prefill_and_then_a_step_for_each_token():
     assert times([Question(5, [1] * 20, 3)], replicas=1) == [[8, 9.1, 10.2]]
     assert times([Question(5, [1] * 20, 2)], replicas=1, budget=15) == [[9, 10.1]]
@@ -101,6 +109,11 @@ def test_the_router_leads_a_request_to_its_cached_blocks():
     assert percent_cached(answers) == approx(100 * 32 / 120)
     idlest = times(questions, replicas=2, route=lambda _, loads: min(loads, key=loads.get))
     assert idlest == [[5], [5], [15]]
+
+
+def test_a_route_may_choose_only_among_the_replicas_that_it_is_offered():
+    with pytest.raises(ValueError, match=r"returned 0, but .* \[1\]"):
+        times([Question(0, [1], 5)], replicas=1, prefill_replicas=1, route=lambda _, loads: 0)
 
 
 def test_apart_a_prompt_is_computed_then_sent_and_then_finished():
@@ -156,3 +169,9 @@ def test_the_questions_come_at_their_rate_and_a_quarter_bring_a_new_document():
     assert len({question.token_ids[499] for question in questions}) == 1
     assert len({question.token_ids[500] for question in questions}) == approx(250, rel=0.15)
     assert questions[:9] == questions_about_documents(9, 20) != questions_about_documents(9, 20, 1)
+
+
+@pytest.mark.parametrize("per_second", [0, -1])
+def test_questions_need_a_positive_rate(per_second):
+    with pytest.raises(ValueError, match="per_second must be above 0"):
+        questions_about_documents(3, per_second)

@@ -6,6 +6,8 @@ import pytest
 
 from nanoinfer import LLM
 from nanoinfer.learn.fleet.clock import play_at
+from nanoinfer.learn.plots.frames import frame
+from nanoinfer.learn.plots.step_map import blocks_of, kind_of
 from nanoinfer.learn.plots.timeline import timeline
 from nanoinfer.learn.traffic import Arrival, new_engine, play
 
@@ -36,6 +38,13 @@ def test_an_idle_engine_waits_for_the_next_request_and_the_timeline_shows_the_wa
     assert run.first_token_ms("b") == pytest.approx(1000 * run.trace.steps[7].seconds, abs=1e-3)
     [axes] = timeline(run.trace).axes
     assert axes.get_xlim() == pytest.approx((0, run.seconds))
+
+
+def test_an_idle_step_is_drawn_with_the_blocks_that_are_still_cached(llm):
+    run = play_at(new_engine(llm), SCRIPT, {"a": 0, "b": 1000})
+    [idle] = [step for step in run.trace.steps if not step.batch]
+    assert "blocks in use 0 of 16" in frame(idle)
+    assert [kind_of(block) for block in blocks_of(idle)].count("cached") == 1, "a filled one block"
 
 
 def test_every_request_needs_a_time(llm):

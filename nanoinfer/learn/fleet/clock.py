@@ -35,7 +35,9 @@ def play_at(engine: Engine, script: Mapping[str, Arrival], times: Mapping[str, f
         while due or engine.groups:
             if not engine.groups and times[due[0]] > run.seconds:
                 idle = Phase("idle", run.seconds, times[due[0]] - run.seconds, memory=0)
-                run.trace(Step(len(run.trace.steps), {}, phases=[idle]))
+                step = Step(len(run.trace.steps), recorder.setup, phases=[idle])
+                step.cached_blocks = list(engine.scheduler.allocator.cached)
+                run.trace(step)
                 run.seconds = times[due[0]]
             while due and times[due[0]] <= run.seconds:
                 name = due.popleft()

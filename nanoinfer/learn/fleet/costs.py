@@ -48,6 +48,9 @@ class Costs:
     network_bytes_a_second: float = 50e9  # 400 gigabits
 
     def __post_init__(self) -> None:
+        for name in "share_of_arithmetic", "share_of_bandwidth", "network_bytes_a_second":
+            if not getattr(self, name) > 0:
+                raise ValueError(f"{name} must be above 0, not {getattr(self, name)}.")
         if self.cache_tokens < 1:
             raise ValueError(
                 f"The weights take {self.weight_bytes / 1e9:.0f} GB, which leaves no room for a "

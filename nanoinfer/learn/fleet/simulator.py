@@ -98,6 +98,11 @@ class Fleet:
         _, prompt, max_tokens = answer.question
         loads = {i: r.load for i, r in enumerate(self.replicas) if r.only_prefills == to_prefill}
         answer.replica = self.route(prompt, loads)
+        if answer.replica not in loads:
+            raise ValueError(
+                f"The route returned {answer.replica!r}, but it must return one of the replicas "
+                f"whose loads it is given: {list(loads)}."
+            )
         replica = self.replicas[answer.replica]
         if handed_over:
             receive(replica.scheduler.allocator, prompt[:handed_over])

@@ -21,6 +21,8 @@ class Question(NamedTuple):
 
 def questions_about_documents(count: int, per_second: float, seed: int = 0) -> list[Question]:
     """Return prompts of instructions, a document and a question, which arrive at random."""
+    if not per_second > 0:
+        raise ValueError(f"per_second must be above 0, not {per_second}.")
     chance = random.Random(seed)
 
     def new_text(fewest: int, most: int) -> list[int]:
