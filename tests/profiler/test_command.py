@@ -216,6 +216,16 @@ def test_the_accesses_are_drawn(profile, tmp_path):
     assert (tmp_path / "twice.png").read_bytes().startswith(b"\x89PNG")
 
 
+def test_a_kernel_that_only_reads_constant_memory_has_nothing_to_draw(profile):
+    program = """#include <assert.h>
+    __constant__ int limit = 1;
+    __global__ void check() { assert(threadIdx.x < limit); }
+    int main() { check<<<1, 1>>>(); }
+    """
+    status, text = profile(program, "--plot", "check.png")
+    assert status == 0 and "load limit" in text and "Nothing is drawn in check.png" in text
+
+
 def test_a_notebook_gets_the_output_and_the_report_and_no_exception(capsys):
     learn.profile(PROGRAM)
     assert capsys.readouterr().out.startswith(

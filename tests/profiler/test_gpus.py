@@ -101,3 +101,9 @@ def test_the_estimate_is_that_of_the_slowest_part():
     strided = launch_of("a stride of 32")
     assert estimate(T4, strided) == (pytest.approx(36 * 32 / 320e9), "global memory")
     assert estimate(T4, launch_of("a column of a tile")).limit == "shared memory"
+
+
+@pytest.mark.parametrize("threads", [0, 1025])
+def test_a_thread_block_that_cannot_be_launched_has_no_occupancy(threads):
+    with pytest.raises(ValueError, match="threads must be a whole number from 1 to 1024"):
+        occupancy(H100, threads, 32)

@@ -1,10 +1,13 @@
 """The pictures show the accesses that were made."""
 
 import pytest
+import torch
 
 from nanoinfer.learn.plots.accesses import block_map, warp_requests
 from nanoinfer.learn.plots.gpu_roofline import gpu_roofline
+from nanoinfer.learn.profiler.functions import profile
 from tests.profiler.test_counters import KERNELS
+from tests.profiler.test_functions import SHIFT
 
 
 def test_a_request_is_drawn_with_each_lane_at_its_address():
@@ -26,6 +29,13 @@ def test_a_blocks_map_has_a_colour_for_each_warp():
     picture = block_map(KERNELS.profile("rows of 16")[0], 64, ("x", "load"))
     cells = picture.axes[0].images[0].get_array()
     assert cells[:5, 0].tolist() == [1, 1, 2, 2, 0] and not cells[:, 16:].any()
+
+
+def test_an_array_that_was_passed_twice_is_found_by_either_name():
+    numbers = torch.zeros(8)
+    result = profile(SHIFT, "shift", x=numbers, y=numbers, n=8)
+    assert "one load" in repr(warp_requests(result, array="x"))
+    assert "one store" in repr(warp_requests(result, array="y"))
 
 
 def test_an_access_that_was_not_made_is_refused_with_those_that_were():

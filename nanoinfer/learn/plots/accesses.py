@@ -29,6 +29,7 @@ from nanoinfer.learn.profiler.records import (
     SECTOR_BYTES,
     WARP,
     Access,
+    Array,
     Kind,
     Profile,
     Request,
@@ -76,12 +77,17 @@ def chosen_accesses(
         access
         for access in every
         if access.array.space in ([space] if space else ["global", "shared"])
-        if kind in (None, access.kind) and array in (None, access.array.name, access.array.own_name)
+        if kind in (None, access.kind) and (array is None or is_called(access.array, array))
     ]
     if not chosen:
         there = sorted({f"a {a.array.space} {a.kind} of {a.array.name}" for a in every})
         raise ValueError(f"The profile has no such access. It has {', '.join(there) or 'none'}.")
     return chosen
+
+
+def is_called(array: Array, name: str) -> bool:
+    """The kernel's name and the caller's both count. Tensors that overlap have the name "x/y"."""
+    return any(name in (whole, *whole.split("/")) for whole in (array.name, array.own_name))
 
 
 def waste_of(access: Access) -> float:

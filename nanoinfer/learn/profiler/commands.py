@@ -76,8 +76,9 @@ def check_plot_path(path: Path) -> None:
 def save_plot(profile: Profile, path: Path) -> None:
     from nanoinfer.learn.plots.accesses import warp_requests  # matplotlib is optional
 
-    if any(access.examples for launch in profile.launches for access in launch.accesses):
+    accesses = [access for launch in profile.launches for access in launch.accesses]
+    if any(access.examples and access.array.space != "constant" for access in accesses):
         warp_requests(profile).savefig(path)
         print(f"Drew the accesses in {path}.")
     else:
-        print(f"Nothing is drawn in {path}, since no kernel touched an array.")
+        print(f"Nothing is drawn in {path}, since no kernel touched global or shared memory.")

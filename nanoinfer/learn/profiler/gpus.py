@@ -5,8 +5,10 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from nanoinfer.learn.profiler.records import WARP, Launch
+from nanoinfer.validation import whole_number
 
 REGISTERS = 65_536  # of an SM, which has four quarters, each with its own warps
+MOST_THREADS = 1024  # in a thread block
 
 
 @dataclass(frozen=True)
@@ -40,7 +42,7 @@ class Occupancy(NamedTuple):
 
 def occupancy(gpu: Gpu, threads: int, registers: int, shared_bytes: int = 0) -> Occupancy:
     """`threads` and `shared_bytes` are a thread block's, and `registers` are a thread's."""
-    warps = math.ceil(threads / WARP)
+    warps = math.ceil(whole_number("threads", threads, 1, MOST_THREADS) / WARP)
     room = {"threads": gpu.most_warps // warps, "thread blocks": gpu.most_blocks}
     if registers:  # a warp gets them in units of 256, all from one quarter
         room["registers"] = 4 * (REGISTERS // 4 // rounded_up(registers * WARP, 256)) // warps
