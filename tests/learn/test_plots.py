@@ -19,7 +19,7 @@ from nanoinfer.learn.plots.slots import pool_map, slot_diagram
 from nanoinfer.learn.plots.style import BLUE, ORANGE, new_figure
 from nanoinfer.learn.plots.timings import bars, lines
 
-AWKWARD = [" $", "$x^", "\n", "鬱"]  # matplotlib takes dollars for mathematics, and lacks glyphs
+AWKWARD = [" $", "$^$", "\n", "鬱"]  # matplotlib takes dollars for mathematics, and lacks glyphs
 LABELS = {"xlabel": "tokens", "ylabel": "ms", "title": "Time"}
 
 

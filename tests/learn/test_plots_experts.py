@@ -35,6 +35,11 @@ def test_a_share_is_drawn_in_its_tokens_row_and_its_experts_column():
     assert axes.images[0].get_array().tolist() == [[0.25, 0, 0.75, 0], [0, 0.5, 0.5, 0]]
 
 
+def test_dollar_signs_in_a_token_are_not_taken_for_a_formula():
+    picture = routing_map(["$^$"], torch.tensor([[0]]), torch.ones(1, 1), count=2, title="A layer")
+    assert picture._repr_png_()
+
+
 def test_a_load_is_a_percentage_of_the_tokens_beside_the_even_load():
     (axes,) = expert_loads({"layer 0": torch.tensor([[2, 0], [1, 2]])}, 5).axes
     assert [bar.get_height() for bar in axes.patches] == [50, 50, 100, 0, 0]

@@ -28,7 +28,7 @@ def distribution(
         axes.bar_label(bars, [percent(share) for share in shares], padding=2, fontsize=8)
         axes.set_xlabel("probability")
         set_title(axes, title)
-    row[0].set_yticks(range(len(labels)), labels)
+    row[0].set_yticks(range(len(labels)), labels, parse_math=False)
     row[0].set(xlim=(0, row[0].get_xlim()[1] * 1.2), ylim=(len(labels) - 0.4, -0.6))
     row[0].set_xticks(
         [tick for tick in row[0].get_xticks() if tick <= min(1, row[0].get_xlim()[1])]

@@ -78,7 +78,7 @@ def routing_map(
     image = axes.imshow(grid.numpy(), cmap=SHADES, vmin=0, vmax=2 / shares.shape[1], aspect="auto")
     for row, expert in (grid > 0.5).nonzero().tolist():  # far beyond the darkest shade
         write(axes, expert, row, f"{grid[row, expert]:.0%}", color=WHITE, fontsize=6)
-    axes.set_yticks(range(len(tokens)), [token_label(token) for token in tokens])
+    axes.set_yticks(range(len(tokens)), [token_label(token) for token in tokens], parse_math=False)
     axes.set_xticks(range(0, count, 2))
     axes.set_xlabel("expert")
     figure.colorbar(image, label="share", extend="max")

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 
+from matplotlib.axes import Axes
 from matplotlib.patches import Circle
 from torch import Tensor
 
@@ -35,6 +36,8 @@ RADIUS = 0.2
 def automaton_diagram(automaton: Automaton, places: Mapping[int, Point], title: str) -> Picture:
     """Draw each state at its place, (column, row). An accepting state has a double ring."""
     width, height = (max(place[i] for place in places.values()) + 0.6 for i in (0, 1))
+    if any(state in automaton.edges[state].values() for state in places):
+        height += 1.5 * RADIUS  # room for a loop under the lowest state
     figure, [axes] = new_figure(0.5 + 7.8 * height / width)
     as_canvas(axes, width, height)
     axes.set_aspect("equal")
@@ -44,13 +47,23 @@ def automaton_diagram(automaton: Automaton, places: Mapping[int, Point], title: 
             axes.add_patch(Circle(point(centre), radius, facecolor=tint(BLUE), edgecolor=INK))
         write(axes, *point(centre), str(state), fontsize=11)
         for target in set(automaton.edges[state].values()):
-            way = centres[target] - centre
-            rim = RADIUS * way / abs(way)
-            arrow(axes, point(centre + rim), point(centre + way - rim))
             taken_on = bytes(sorted(b for b, to in automaton.edges[state].items() if to == target))
-            write(axes, *point(centre + way / 2 - 0.75j * rim), edge_label(taken_on.decode()))
+            draw_edge(axes, centre, centres[target], edge_label(taken_on.decode()))
     set_title(axes, title)
     return figure
+
+
+def draw_edge(axes: Axes, source: complex, target: complex, label: str) -> None:
+    """Draw an arrow between two states' circles. A place is a complex number, x + yj."""
+    if source == target:  # a loop, under the circle
+        start, end = source + RADIUS * (-0.6 + 0.8j), source + RADIUS * (0.6 + 0.8j)
+        arrow(axes, point(start), point(end), connectionstyle="arc3,rad=1.6")
+        write(axes, *point(source + 2j * RADIUS), label, va="top")
+        return
+    way = target - source
+    rim = RADIUS * way / abs(way)
+    arrow(axes, point(source + rim), point(source + way - rim))
+    write(axes, *point(source + way / 2 - 0.75j * rim), label)
 
 
 def point(place: complex) -> Point:
@@ -74,16 +87,13 @@ def mask_steps(steps: Sequence[tuple[list[int], Tensor, Tensor]], decode: Decode
         bars = axes.barh(range(8), shares, color=[BLUE if mask[i] else PALE for i in ids])
         axes.bar_label(bars, list(map(percent, shares)), padding=2, fontsize=8)
         labels = [token_label(decode([i])).replace("<|endoftext|>", "end token") for i in ids]
-        axes.set_yticks(range(8), labels)
+        axes.set_yticks(range(8), labels, parse_math=False)
         for label, i in zip(axes.get_yticklabels(), ids, strict=True):
             label.set(color=BLUE if mask[i] else GREY, fontweight="bold" if mask[i] else "normal")
         axes.set(xlim=(0, 1.6 * max(shares)), ylim=(7.6, -0.6), xticks=[], xlabel="probability")
         kept = percent(float(probabilities[mask].sum()))
-        axes.set_title(
-            f'after "{token_label(decode(output_ids))}"\n{int(mask.sum())} allowed, with {kept}',
-            loc="left",
-            fontsize=9,
-        )
+        title = f'after "{token_label(decode(output_ids))}"\n{int(mask.sum())} allowed, with {kept}'
+        axes.set_title(title, loc="left", fontsize=9, parse_math=False)
     add_legend(figure, {"allowed": BLUE, "ruled out": PALE})
     return figure
 

@@ -107,5 +107,8 @@ def arrow(axes: Axes, start: Point, end: Point, colour: str = INK, **options: An
 
 
 def token_label(text: str) -> str:
-    """Return a token's text with its spaces, line breaks and dollar signs made safe to draw."""
-    return ascii(text)[1:-1].replace(" ", "·").replace("$", r"\$")
+    """Return a token's text with its spaces and line breaks made visible.
+
+    Draw it with `parse_math=False`, as `write` does, or two dollar signs would enclose a formula.
+    """
+    return ascii(text)[1:-1].replace(" ", "·")
