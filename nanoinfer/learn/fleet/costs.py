@@ -16,6 +16,8 @@ from nanoinfer.models.llama_config import LlamaConfig
 ITEM_BYTES = 2  # weights, keys and values are all in 16 bits
 USABLE_MEMORY = 0.9  # the rest is for activations
 
+Chunks = Sequence[tuple[int, int]]  # for each request: (tokens cached, tokens to compute)
+
 
 class GPU(NamedTuple):
     operations_a_second: float
@@ -65,11 +67,19 @@ class Costs:
         )
 
     @cached_property
-    def layer_weights(self) -> int:
-        """The numbers in all the layers' matrices: Q and out, K and V, and the MLP's three."""
+    def attention_weights(self) -> int:
+        """The numbers in attention's matrices, over all the layers: Q and out, and K and V."""
         model = self.model
-        attention = 2 * (model.n_head + model.n_kv_head) * model.head_dim
-        return model.n_layer * model.n_embd * (attention + 3 * model.n_inner)
+        return 2 * model.n_layer * model.n_embd * (model.n_head + model.n_kv_head) * model.head_dim
+
+    @cached_property
+    def mlp_weights(self) -> int:
+        """The numbers in the three matrices of one MLP, over all the layers."""
+        return 3 * self.model.n_layer * self.model.n_embd * self.model.n_inner
+
+    @cached_property
+    def layer_weights(self) -> int:
+        return self.attention_weights + self.mlp_weights
 
     @property
     def head_weights(self) -> int:
@@ -90,19 +100,24 @@ class Costs:
         return int(spare // self.kv_bytes_per_token)
 
     def products(self, rows: int, logit_rows: int) -> Cost:
+        """Return the cost of the matrix multiplications. Only `logit_rows` go through the head."""
         operations = 2 * (rows * self.layer_weights + logit_rows * self.head_weights)
         return Cost(operations, ITEM_BYTES * (self.layer_weights + self.head_weights))
 
-    def attention(self, chunks: Sequence[tuple[int, int]]) -> Cost:
+    def attention(self, chunks: Chunks) -> Cost:
         """Every query head does arithmetic, but only the kv heads are read."""
         pairs = sum(count * start + count * (count + 1) // 2 for start, count in chunks)
         widths = self.model.n_layer * self.model.n_head * self.model.head_dim
         return Cost(4 * pairs * widths, sum(map(sum, chunks)) * self.kv_bytes_per_token)
 
-    def step_seconds(self, chunks: Sequence[tuple[int, int]]) -> float:
-        """A chunk is (tokens cached, tokens to compute). GEMMs and attention do not overlap."""
-        products = self.products(sum(count for _, count in chunks), len(chunks))
+    def step_seconds(self, chunks: Chunks) -> float:
+        """The matrix multiplications and attention run one after the other, so their times add."""
+        products = self.products(count_rows(chunks), len(chunks))
         return sum(least_seconds(cost, self.limits) for cost in (products, self.attention(chunks)))
 
     def transfer_seconds(self, num_tokens: int) -> float:
         return num_tokens * self.kv_bytes_per_token / self.network_bytes_a_second
+
+
+def count_rows(chunks: Chunks) -> int:
+    return sum(count for _, count in chunks)

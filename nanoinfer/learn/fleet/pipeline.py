@@ -12,7 +12,13 @@ from functools import partial
 
 from nanoinfer.cache.prefix_cache import PrefixCache
 from nanoinfer.engine.scheduler import Scheduler
-from nanoinfer.learn.fleet.simulator import BLOCK_SIZE, MAX_NUM_SEQS, Fleet, Replica
+from nanoinfer.learn.fleet.simulator import (
+    BLOCK_SIZE,
+    MAX_NUM_SEQS,
+    Fleet,
+    Replica,
+    check_questions,
+)
 from nanoinfer.learn.fleet.splits import Split
 from nanoinfer.learn.fleet.workload import Answer, Question
 from nanoinfer.validation import whole_number
@@ -34,7 +40,7 @@ class Pipeline:
 
 
 class SplitFleet(Fleet):
-    """Its replicas are the micro-batches, and they share the GPUs."""
+    """A fleet whose replicas are the micro-batches of one model, and share its GPUs."""
 
     def __init__(self, micro_batches: list[Replica], split: Split) -> None:
         super().__init__(micro_batches, split, lambda _, loads: min(loads, key=loads.__getitem__))
@@ -60,14 +66,8 @@ def simulate_split(
     count = split.stages if micro_batches is None else micro_batches
     count = whole_number("micro_batches", count, 1, MAX_NUM_SEQS)
     num_blocks, running = split.cache_tokens // BLOCK_SIZE // count, MAX_NUM_SEQS // count
-    longest = 0
-    for _, token_ids, max_tokens in questions:
-        if not (token_ids and 0 < max_tokens <= num_blocks * BLOCK_SIZE - len(token_ids)):
-            raise ValueError(
-                f"A question has {len(token_ids)} tokens and asks for {max_tokens}. Both must be "
-                f"at least 1, and fit in a micro-batch's cache of {num_blocks * BLOCK_SIZE}."
-            )
-        longest = max(longest, len(token_ids) + max_tokens)
+    check_questions(questions, num_blocks * BLOCK_SIZE, "a micro-batch's cache")
+    longest = max((len(q.token_ids) + q.max_tokens for q in questions), default=0)
     # Blocks that no request could ever use would only make the simulation slow to start.
     num_blocks = min(num_blocks, max(len(questions), 1) * (longest // BLOCK_SIZE + 2))
     caches = [PrefixCache(num_blocks, BLOCK_SIZE) for _ in range(count)]

@@ -54,12 +54,7 @@ def simulate(
 ) -> list[Answer]:
     """Return each question's timings. `prefill_replicas` are in addition to `replicas`."""
     num_blocks = costs.cache_tokens // BLOCK_SIZE
-    for _, token_ids, max_tokens in questions:
-        if not (token_ids and 0 < max_tokens <= num_blocks * BLOCK_SIZE - len(token_ids)):
-            raise ValueError(
-                f"A question has {len(token_ids)} tokens and asks for {max_tokens}. Both must be "
-                f"at least 1, and fit together in a cache of {num_blocks * BLOCK_SIZE}."
-            )
+    check_questions(questions, num_blocks * BLOCK_SIZE, "a cache")
 
     def new_replica(budget: int, only_prefills: bool) -> Replica:
         allocator = PrefixCache(num_blocks, BLOCK_SIZE)
@@ -72,12 +67,24 @@ def simulate(
     return Fleet(pool, costs, route or Router(piece=BLOCK_SIZE).route).run(questions)
 
 
+def check_questions(questions: Sequence[Question], cache_tokens: int, cache_name: str) -> None:
+    """Refuse a question that could never finish."""
+    for _, token_ids, max_tokens in questions:
+        if not (token_ids and 0 < max_tokens <= cache_tokens - len(token_ids)):
+            raise ValueError(
+                f"A question has {len(token_ids)} tokens and asks for {max_tokens}. Both must be "
+                f"at least 1, and fit together in {cache_name} of {cache_tokens}."
+            )
+
+
 class Fleet:
+    """The replicas, the simulated clock, and the events that are still to come."""
+
     def __init__(self, replicas: list[Replica], costs: Costs, route: Route) -> None:
         self.replicas, self.costs, self.route = replicas, costs, route
         self.now = 0.0
-        self.diary: list[tuple[float, int, Callable[[], None]]] = []  # the event queue, a heap
-        self.entries = count()  # of two events at one time, the older comes first
+        self.events: list[tuple[float, int, Callable[[], None]]] = []  # a heap, by time
+        self.serial_numbers = count()  # of two events at one time, the older comes first
         self.answer_of: dict[Request, Answer] = {}
 
     def run(self, questions: Sequence[Question]) -> list[Answer]:
@@ -85,16 +92,19 @@ class Fleet:
         disaggregated = any(replica.only_prefills for replica in self.replicas)
         for answer in answers:
             self.at(answer.question.time, partial(self.arrive, answer, to_prefill=disaggregated))
-        while self.diary:
-            self.now, _, action = heapq.heappop(self.diary)
+        while self.events:
+            self.now, _, action = heapq.heappop(self.events)
             action()
         return answers
 
     def at(self, time: float, action: Callable[[], None]) -> None:
-        heapq.heappush(self.diary, (time, next(self.entries), action))
+        heapq.heappush(self.events, (time, next(self.serial_numbers), action))
 
-    def arrive(self, answer: Answer, to_prefill: bool, handed_over: int = 0) -> None:
-        """Queue a question on the replica that the router picks, among those of one kind."""
+    def arrive(self, answer: Answer, to_prefill: bool, num_received: int = 0) -> None:
+        """Queue a question on the replica that the router picks, among those of one kind.
+
+        A prefill replica has sent the blocks of the prompt's first `num_received` tokens.
+        """
         _, prompt, max_tokens = answer.question
         loads = {i: r.load for i, r in enumerate(self.replicas) if r.only_prefills == to_prefill}
         answer.replica = self.route(prompt, loads)
@@ -104,9 +114,11 @@ class Fleet:
                 f"whose loads it is given: {list(loads)}."
             )
         replica = self.replicas[answer.replica]
-        if handed_over:
-            receive(replica.scheduler.allocator, prompt[:handed_over])
-        request = Request(str(next(self.entries)), list(prompt), 1 if to_prefill else max_tokens)
+        if num_received:
+            receive(replica.scheduler.allocator, prompt[:num_received])
+        request = Request(
+            str(next(self.serial_numbers)), list(prompt), 1 if to_prefill else max_tokens
+        )
         self.answer_of[request] = answer
         replica.scheduler.add(request)
         if not replica.is_stepping:
@@ -142,7 +154,7 @@ class Fleet:
 
 
 def receive(allocator: PrefixCache, token_ids: Sequence[int]) -> None:
-    """The book-keeping of `import_blocks`, with no bytes to copy."""
+    """Put these tokens' blocks in the prefix cache, as `import_blocks` does, but copy no bytes."""
     here = allocator.match(token_ids)
     if allocator.can_start(here, len(token_ids) + 1):
         allocator.start(TRANSFER_ID, here, len(token_ids))

@@ -7,17 +7,14 @@
 As in costs.py, nothing was measured. A GPU never computes and communicates at the same time.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
 from nanoinfer.bench.roofline import Cost, least_seconds
-from nanoinfer.learn.fleet.costs import ITEM_BYTES, LLAMA_3_70B, Costs
+from nanoinfer.learn.fleet.costs import ITEM_BYTES, LLAMA_3_70B, Chunks, Costs, count_rows
 from nanoinfer.learn.fleet.interconnect import Interconnect
 from nanoinfer.validation import real_number, whole_number
-
-Chunks = Sequence[tuple[int, int]]  # for each request: (tokens cached, tokens to compute)
 
 # Its MLP is one expert. Use it with experts=8 and top_k=2.
 MIXTRAL_8X7B = replace(
@@ -54,18 +51,8 @@ class Split(Costs):
         super().__post_init__()
 
     @cached_property
-    def expert_weights(self) -> int:
-        """The numbers in one MLP of every layer."""
-        return 3 * self.model.n_layer * self.model.n_embd * self.model.n_inner
-
-    @cached_property
-    def attention_weights(self) -> int:
-        model = self.model
-        return 2 * model.n_layer * model.n_embd * (model.n_head + model.n_kv_head) * model.head_dim
-
-    @cached_property
     def layer_weights(self) -> int:
-        return self.attention_weights + self.experts * self.expert_weights
+        return self.attention_weights + self.experts * self.mlp_weights
 
     @property
     def vector_bytes(self) -> int:
@@ -81,7 +68,7 @@ class Split(Costs):
         return self.seconds_on(gpus, products) + self.seconds_on(gpus, self.attention(chunks))
 
     def inside_mlps(self, gpus: int, rows: float, experts_read: float) -> float:
-        operations, read = 2 * rows * self.expert_weights, experts_read * self.expert_weights
+        operations, read = 2 * rows * self.mlp_weights, experts_read * self.mlp_weights
         return self.seconds_on(gpus, Cost(round(operations), round(ITEM_BYTES * read)))
 
     def step_time(self, chunks: Chunks) -> StepTime:
@@ -115,27 +102,26 @@ class ExpertSplit(Split):
 
     @property
     def weight_bytes(self) -> int:
-        in_experts = ITEM_BYTES * self.experts * self.expert_weights
+        in_experts = ITEM_BYTES * self.experts * self.mlp_weights
         return in_experts + self.num_gpus * (super().weight_bytes - in_experts)
 
     def step_time(self, chunks: Chunks) -> StepTime:
         """Each half of a layer waits for its busiest GPU."""
-        hands = deal(chunks, self.num_gpus)
-        attention = max(self.outside_mlps(1, hand) for hand in hands if hand)
+        batches = batch_of_each_gpu(chunks, self.num_gpus)
+        attention = max(self.outside_mlps(1, batch) for batch in batches if batch)
         rows = count_rows(chunks)
         load = min(rows, self.imbalance * rows * self.top_k / self.experts)
-        vectors = max(load, self.top_k * max(map(count_rows, hands)))  # received, or sent
+        vectors = max(load, self.top_k * max(map(count_rows, batches)))  # received, or sent
         all_to_all = self.link.all_to_all_seconds(vectors * self.vector_bytes, self.num_gpus)
         return StepTime(
             attention + self.inside_mlps(1, load, 1), 2 * self.model.n_layer * all_to_all
         )
 
 
-def count_rows(chunks: Chunks) -> int:
-    return sum(count for _, count in chunks)
+def batch_of_each_gpu(chunks: Chunks, gpus: int) -> list[Chunks]:
+    """Share out the requests in round robin, the largest first.
 
-
-def deal(chunks: Chunks, gpus: int) -> list[Chunks]:
-    """Give the requests to the GPUs in turn, the largest first. A real one stays with its cache."""
+    This is a simplification: a real request stays on the GPU that holds its keys and values.
+    """
     ordered = sorted(chunks, key=lambda chunk: chunk[1], reverse=True)
     return [ordered[gpu::gpus] for gpu in range(gpus)]

@@ -54,7 +54,7 @@ class Report(NamedTuple):
 def on_processes(
     size: int, model: str | os.PathLike[str], prompt: Sequence[int], max_tokens: int
 ) -> list[Report]:
-    """Generate with a Llama whose MLPs are split over `size` processes. All end before we do."""
+    """Generate with a Llama whose MLPs are split over `size` processes, and wait for them all."""
     size = whole_number("size", size, 1, MOST_PROCESSES)
     max_tokens = whole_number("max_tokens", max_tokens, 1)
     if not (ids := [whole_number("A token id", token_id, 0) for token_id in prompt]):

@@ -15,7 +15,7 @@ from torch import Tensor
 
 
 class Link(ABC):
-    """One rank's place in a ring. threads.py and processes.py each carry its messages their way."""
+    """One rank's place in a ring. threads.py and worker.py each define `put` and `get`."""
 
     def __init__(self, rank: int, size: int) -> None:
         self.rank, self.size = rank, size

@@ -1,4 +1,4 @@
-"""The life of one rank that processes.py has started: load a part, generate, and report."""
+"""One rank that processes.py has started. It loads its part of a model, generates, and reports."""
 
 import gc
 import json
@@ -27,11 +27,15 @@ from nanoinfer.learn.split.processes import Job, Report
 from nanoinfer.learn.split.ring import Link
 
 CHAPTER = 24
-PATIENCE = 300  # seconds, for a rank that neither sends nor ends
+TIMEOUT = 300  # seconds, for a rank that neither sends nor ends
 
 
 class PipeLink(Link):
-    """A pipe holds little, so a thread keeps emptying it. Or else all ranks would wait to send."""
+    """A link over two pipes.
+
+    A pipe holds little, and every rank sends before it receives. So a thread keeps emptying the
+    incoming pipe, or else all the ranks would wait to send.
+    """
 
     def __init__(self, rank: int, size: int, incoming: BinaryIO, outgoing: BinaryIO) -> None:
         super().__init__(rank, size)
@@ -51,7 +55,7 @@ class PipeLink(Link):
 
     def get(self) -> Tensor:
         with suppress(queue.Empty):
-            if (tensor := self.inbox.get(timeout=PATIENCE)) is not None:
+            if (tensor := self.inbox.get(timeout=TIMEOUT)) is not None:
                 return tensor
         raise ConnectionError(f"Rank {(self.rank - 1) % self.size} has stopped sending.")
 
