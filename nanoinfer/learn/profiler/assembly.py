@@ -67,7 +67,7 @@ class CodeLine(NamedTuple):
     owner: Literal["user", "shim", "library"] | None  # who wrote that function
     file: str  # the latest of the user's lines, even inside an inlined function of the shim's
     number: int
-    follows_branch: bool  # whether lanes can have parted or joined since the last block began
+    follows_branch: bool  # whether lanes can have diverged or joined since the last block began
 
 
 def add_sites(assembly: str, folder: Path, user_files: Iterable[str]) -> str:
@@ -101,7 +101,10 @@ def add_sites(assembly: str, folder: Path, user_files: Iterable[str]) -> str:
 def located_lines(assembly: str, folder: Path, user_files: Iterable[str]) -> Iterator[CodeLine]:
     """Follow the compiler's .file and .loc directives, and the labels that begin functions."""
     lines = without_empty_jumps(assembly.splitlines())
-    inlined_at = {f"{call['label']}:": call for call in INLINED.finditer(assembly)}
+    inlined_at = {  # the file and line of the call, by the label at which an inlined body begins
+        f"{call['label']}:": (os.path.normpath(call["file"]), int(call["line"], 16))
+        for call in INLINED.finditer(assembly)
+    }
     spellings = {(folder / name).resolve(): name for name in set(user_files)}
     targets = {name for line in lines if line[:1] in " \t" for name in BLOCK_LABEL.findall(line)}
     paths: dict[str, Path] = {}
@@ -120,10 +123,9 @@ def located_lines(assembly: str, folder: Path, user_files: Iterable[str]) -> Ite
                 )
             if path in spellings and match[2] != "0":
                 now = now._replace(file=spellings[path], number=int(match[2]))
-        elif (call := inlined_at.get(line)) and os.path.normpath(
-            call["file"]
-        ) in spellings.values():
-            now = now._replace(file=os.path.normpath(call["file"]), number=int(call["line"], 16))
+        elif line in inlined_at and inlined_at[line][0] in spellings.values():
+            file, number = inlined_at[line]
+            now = now._replace(file=file, number=number)
         elif is_jump(line) or line.partition(":")[0] in targets:
             now = now._replace(follows_branch=True)
         yield CodeLine(line, *now[1:])

@@ -31,7 +31,7 @@ def make_parser() -> Parser:
         type=float,
         default=SECONDS,
         metavar="SECONDS",
-        help=f"for the run ({SECONDS})",
+        help=f"stop the program after this long (default: {SECONDS})",
     )
     add("-I", action="append", default=[], metavar="FOLDER", help="look for headers here too")
     add("-D", action="append", default=[], metavar="NAME=VALUE", help="define a macro")
@@ -49,7 +49,7 @@ def main(words: list[str]) -> int:
         run = profile_program(
             arguments.file, read_source(arguments.file), words[len(ours) + 1 :], flags, seconds
         )
-    except BuildError as error:  # a compiler's words take several lines
+    except BuildError as error:  # run_command would join the lines of the compiler's message
         print("error:", error, file=sys.stderr)
         return MISTAKE
     print(f"\n{run.report()}")
@@ -61,7 +61,9 @@ def main(words: list[str]) -> int:
         print(f"The time limit is {seconds:g} seconds, and --time-limit changes it.")
     if kinds - {"limit", "unsupported"}:
         return FAULT
-    return MISTAKE if kinds else FAULT if run.status else 0
+    if kinds:  # the program could not be profiled to its end
+        return MISTAKE
+    return FAULT if run.status else 0
 
 
 def check_plot_path(path: Path) -> None:

@@ -26,7 +26,7 @@ def load_engine_kernels(sources: Mapping[str, str]) -> ctypes.CDLL:
 class ProfiledLauncher(Launcher):
     """A launcher for the CPU that keeps each launch's profile, and raises LaunchError at a fault.
 
-    A kernel may touch only the tensors that were lent. `attention` and `write_kv` lend their own.
+    A kernel may touch only the tensors in `lent`. `attention` and `write_kv` put their own there.
     A read of shared memory that nobody wrote raises nothing, since a kernel may discard the value.
     It is in the profile, and if the value is used, the result is wrong.
     """

@@ -147,6 +147,7 @@ def load(
     function: str,
     arguments: Mapping[str, Argument],
 ) -> ctypes.CDLL:
+    """Call `compile_all`. An error in our own caller means that the arguments do not fit."""
     ask_nvcc = partial(nvcc.compile_sources, sources, T4.architecture)
     with explained_refusal({f"{function}.cu": sources[f"{function}.cu"]}, ask_nvcc):
         try:

@@ -1,4 +1,4 @@
-"""Two real GPUs on paper: how many warps of a kernel fit on one, and how long it might take."""
+"""Two GPUs' data sheets: how many warps of a kernel fit on an SM, and how long it might take."""
 
 import math
 from dataclasses import dataclass
@@ -21,7 +21,7 @@ class Gpu:
     operations_a_second: float  # in float32
     tensor_operations_a_second: float  # in float16, on dense matrices
     processors: int  # SMs
-    clock: float
+    clock: float  # in cycles a second
     most_warps: int
     most_blocks: int
     shared_bytes: int

@@ -16,7 +16,7 @@ Kind = Literal["load", "store", "atomic"]
 SPACES: tuple[Space, ...] = "global", "global", "global", "constant", "shared"  # as in shim::Space
 KINDS: tuple[Kind, ...] = "load", "store", "atomic"  # as in shim::Access
 RACES = "race in a warp", "race between warps", "race between blocks"
-COPIED = [
+COPIED_FIELDS = [  # those of a Launch that are read from the JSON as they are
     "kernel",
     "shared_bytes",
     "dynamic_shared_bytes",
@@ -72,7 +72,7 @@ class Counts:
 
 class Request(NamedTuple):
     warp: int
-    offsets: list[int | None]  # each lane's, in bytes from the array's start. None if it sat out.
+    offsets: list[int | None]  # each lane's, in bytes from the array's start. None if inactive.
 
 
 @dataclass
@@ -214,7 +214,7 @@ def read_launch(row: dict[str, Any], sites: list[Site], line_of: Callable[..., A
             divergent[line_of(site, is_branch=True)] += splits
     all_steps, all_lanes = (sum(step[i] for step in row["steps"]) for i in (1, 2))
     return Launch(
-        **{name: row[name] for name in COPIED},
+        **{name: row[name] for name in COPIED_FIELDS},
         symbol=sites[row["site"]].function,
         grid=tuple(row["grid"]),
         block=tuple(row["block"]),
@@ -227,9 +227,11 @@ def read_launch(row: dict[str, Any], sites: list[Site], line_of: Callable[..., A
 
 
 def without_repeats(findings: list[Finding]) -> list[Finding]:
-    """Keep one finding of each kind for each array and pair of lines: of races, the widest.
+    """Keep one finding of each kind for each array and pair of lines.
 
-    A read that comes too early is a race, and also finds nothing written. The race is the cause.
+    Of several races, we keep the one whose threads are the furthest apart. We also drop a finding
+    that only follows from another: a read that is too early is a race, and also finds nothing
+    written, and a shuffle with a wrong mask also has a note.
     """
     too_early = {(race.other_line, race.array) for race in findings if race.kind in RACES}
     at_fault = {finding.line for finding in findings if finding.kind == "mask"}
@@ -237,16 +239,13 @@ def without_repeats(findings: list[Finding]) -> list[Finding]:
     for finding in findings:
         if finding.kind == "note" and finding.line in at_fault:
             continue
-        if finding.kind != "unwritten" or (finding.line, finding.array) not in too_early:
-            kind = "race" if finding.kind in RACES else finding.kind
-            key = (
-                kind,
-                finding.array,
-                frozenset([finding.line, finding.other_line] if finding.line else [finding.text]),
-            )
-            groups.setdefault(key, []).append(finding)
+        if finding.kind == "unwritten" and (finding.line, finding.array) in too_early:
+            continue
+        kind = "race" if finding.kind in RACES else finding.kind
+        place = frozenset([finding.line, finding.other_line] if finding.line else [finding.text])
+        groups.setdefault((kind, finding.array, place), []).append(finding)
 
-    def width(finding: Finding) -> int:
+    def reach(finding: Finding) -> int:
         return RACES.index(finding.kind) if finding.kind in RACES else 0
 
-    return [replace(max(g, key=width), count=sum(f.count for f in g)) for g in groups.values()]
+    return [replace(max(g, key=reach), count=sum(f.count for f in g)) for g in groups.values()]

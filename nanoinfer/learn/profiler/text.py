@@ -62,7 +62,8 @@ def fewer_launches(texts: list[str], symbols: list[str]) -> list[str]:
 
 
 def faults_text(faults: Sequence[Finding]) -> str:
-    if any(fault.kind == "race between warps" for fault in faults):  # its cure may mend the others
+    # The barrier that mends a race between warps may mend those within a warp, so they come last.
+    if any(fault.kind == "race between warps" for fault in faults):
         faults = sorted(faults, key=lambda fault: fault.kind == "race in a warp")
     parts = [finding_text(fault) for fault in faults[:MOST_FAULTS]]
     if len(faults) > MOST_FAULTS:
@@ -72,12 +73,7 @@ def faults_text(faults: Sequence[Finding]) -> str:
 
 def finding_text(finding: Finding) -> str:
     line, other = finding.line, finding.other_line
-    where = "another place" if not other else f"line {other.number}"
-    if other and line:
-        where = (
-            "the same line" if other == line else where if other.file == line.file else str(other)
-        )
-    text = finding.text.replace("{other}", where)
+    text = finding.text.replace("{other}", other_place(line, other))
     text = text[0].upper() + text[1:] if text.startswith(("thread ", "the ", "only ")) else text
     if line == other and "If they are meant to share" in text:
         text += " But on one line, it is likelier that each should have an element of its own."
@@ -87,6 +83,15 @@ def finding_text(finding: Finding) -> str:
     quoted = [quoted_line(each, with_file=lines[0].file != lines[-1].file) for each in lines]
     title = TITLES[finding.kind] + (f" at {line}" if line else "")
     return "\n".join([f"{title}:", indented(text), *quoted])
+
+
+def other_place(line: Line | None, other: Line | None) -> str:
+    """Say where `other` is, in a sentence that is about `line`."""
+    if other is None:
+        return "another place"
+    if other == line:
+        return "the same line"
+    return str(other) if line and other.file != line.file else f"line {other.number}"
 
 
 def indented(text: str) -> str:

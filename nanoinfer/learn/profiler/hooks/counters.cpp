@@ -157,8 +157,10 @@ void write_counters(bool with_examples) {
                 counter.lanes, counter.sectors, counter.passes, counter.conflicts,
                 quoted(name_of(array)).c_str(), quoted(array.name).c_str(), (int)array.space,
                 array.start, array.bytes, array.item_bytes, array.columns, sectors_touched(array));
-        for (size_t i = 0; with_examples && i < counter.examples.size(); i++)
-            fputs(i ? "," : "", output), write_example(counter.examples[i]);
+        for (size_t i = 0; with_examples && i < counter.examples.size(); i++) {
+            if (i) fputs(",", output);
+            write_example(counter.examples[i]);
+        }
         fputs("]}", output);
         comma = ", ";
     }

@@ -37,8 +37,11 @@ struct Profiler : Observer {
     std::set<uintptr_t> older_arrays; /* those that were there when the profile began */
 
     void launch_begins() override {
-        write_findings(), reset_counters(), reset_races(), reset_guesses(),
-            reset_undefined_values();
+        write_findings();
+        reset_counters();
+        reset_races();
+        reset_guesses();
+        reset_undefined_values();
         shared_arrays.clear();
         barriers = tensor_operations = shared_bytes = 0;
         is_launching = true;
