@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -37,6 +38,7 @@ from nanoinfer.learn.profiler.records import (
 )
 
 ROW_BYTES, WORD_BYTES = 128, 4  # a row of the picture is four sectors, or one word of each bank
+SECTOR_WORDS = SECTOR_BYTES // WORD_BYTES
 MOST_PANELS, MOST_ROWS, MOST_CELLS = 8, 8, 1 << 16
 WANTED, WASTED, CONFLICT = tint(BLUE), tint(ORANGE), tint(RED, 0.6)
 
@@ -51,7 +53,7 @@ def warp_requests(
     accesses = chosen_accesses(profile, space, kind, array)
     costliest = sorted(accesses, key=waste_of, reverse=True)[:MOST_PANELS]
     shown = [access for access in accesses if any(access is other for other in costliest)]
-    requests = [max(a.examples, key=lambda request, a=a: cost_of(a, request)) for a in shown]  # type: ignore[misc]
+    requests = [max(access.examples, key=partial(cost_of, access)) for access in shown]
     heights = [
         min(len(rows_of(a, r)), MOST_ROWS + 1) + 3.2 for a, r in zip(shown, requests, strict=True)
     ]
@@ -91,7 +93,7 @@ def is_called(array: Array, name: str) -> bool:
 
 
 def waste_of(access: Access) -> float:
-    """Return how many times the least possible cost an access has."""
+    """Return an access's cost, divided by the least that it could have cost."""
     counts = access.counts
     if access.array.space == "shared":
         return counts.passes / (counts.passes - counts.conflicts)
@@ -99,15 +101,15 @@ def waste_of(access: Access) -> float:
 
 
 def lanes_by_address(access: Access, request: Request) -> dict[int, list[int]]:
-    """Addresses count from the start of the row in which the array begins."""
+    """Addresses count from the start of the sector in which the array begins."""
     lanes: dict[int, list[int]] = {}
     for lane, offset in enumerate(request.offsets):
         if offset is not None:
-            lanes.setdefault(lead_of(access) + offset, []).append(lane)
+            lanes.setdefault(start_in_sector(access) + offset, []).append(lane)
     return lanes
 
 
-def lead_of(access: Access) -> int:
+def start_in_sector(access: Access) -> int:
     return access.array.start % SECTOR_BYTES
 
 
@@ -137,64 +139,63 @@ def cost_of(access: Access, request: Request) -> int:
 
 
 def draw_request(axes: Axes, access: Access, request: Request) -> None:
-    is_shared, lanes = access.array.space == "shared", lanes_by_address(access, request)
-    rows, cost = rows_of(access, request), cost_of(access, request)
+    """Draw the rows of memory that a request touches, under a title that gives its cost."""
+    is_shared, rows = access.array.space == "shared", rows_of(access, request)
     shown = rows if len(rows) <= MOST_ROWS + 1 else rows[:MOST_ROWS]
-    crowded = {
-        word
-        for words in words_by_bank(access, request).values()
-        if len(words) > 1
-        for word in words
-    }
-    sectors = {address // SECTOR_BYTES for address in lanes}
-
-    write(axes, -0.6, -0.45, "index", ha="right", fontsize=7, color=GREY)
-    for y, row in enumerate(shown):
-        first = (row * ROW_BYTES - lead_of(access)) // access.array.item_bytes
-        write(axes, -0.3, y + 0.5, f"[{first:,}]", ha="right", fontsize=8, color=GREY)
-        for word in range(WARP):
-            is_moved = (
-                not is_shared and (row * ROW_BYTES + word * WORD_BYTES) // SECTOR_BYTES in sectors
-            )
-            box(axes, (word, y), (1, 1), fill=WASTED if is_moved else WHITE, edgecolor=PALE)
-        for sector in range(0 if is_shared else ROW_BYTES // SECTOR_BYTES):
-            box(axes, (8 * sector, y), (8, 1), fill="none", edgecolor=INK, linewidth=1.5, zorder=2)
-    for address, users in lanes.items():
-        if address // ROW_BYTES in shown:
-            x, y = address % ROW_BYTES / WORD_BYTES, shown.index(address // ROW_BYTES)
-            fill = CONFLICT if is_shared and address // WORD_BYTES in crowded else WANTED
-            size = access.width / WORD_BYTES
-            box(axes, (x, y), (size, 1), fill=fill, edgecolor=GREY, linewidth=0.4)
-            if size >= 0.5:
-                text = "all" if len(users) == WARP else f"{users[0]}{'+' * (len(users) > 1)}"
-                write(axes, x + size / 2, y + 0.55, text, fontsize=7 if size >= 1 else 4.5)
-    if len(shown) < len(rows):
-        write(
-            axes,
-            0,
-            len(shown) + 0.6,
-            f"and {len(rows) - len(shown)} more rows",
-            ha="left",
-            color=GREY,
-        )
-
-    for word in range(0, WARP, 4 if is_shared else 8):
-        label = f"bank {word}" if is_shared else "a sector"
-        write(
-            axes,
-            word + (0 if is_shared else 4),
-            -0.45,
-            label,
-            fontsize=7,
-            color=GREY,
-            ha="left" if is_shared else "center",
-        )
+    draw_rows(axes, access, request, shown)
+    draw_lanes(axes, access, request, shown)
+    if hidden := len(rows) - len(shown):
+        write(axes, 0, len(shown) + 0.6, f"and {hidden} more rows", ha="left", color=GREY)
+    if is_shared:
+        for bank in range(0, WARP, 4):
+            write(axes, bank, -0.45, f"bank {bank}", ha="left", fontsize=7, color=GREY)
+    else:
+        for word in range(0, WARP, SECTOR_WORDS):
+            write(axes, word + SECTOR_WORDS / 2, -0.45, "a sector", fontsize=7, color=GREY)
     axes.set(xlim=(-2.6, WARP + 0.1), ylim=(min(len(rows), MOST_ROWS + 1) + 0.3, -1))
     axes.set_axis_off()
-    unit = ("pass" if cost == 1 else "passes") if is_shared else "sector" + "s" * (cost != 1)
-    what = f"warp {request.warp} makes one {access.kind}, in {cost} {unit}"
+
+    cost = cost_of(access, request)
+    one, several = ("pass", "passes") if is_shared else ("sector", "sectors")
+    what = f"warp {request.warp} makes one {access.kind}, in {cost} {one if cost == 1 else several}"
     place = f"line {access.line.number} of {Path(access.line.file).name}"
     set_title(axes, f"{access.array.name}, at {place}: {what}")
+
+
+def draw_rows(axes: Axes, access: Access, request: Request, rows: Sequence[int]) -> None:
+    """Draw a cell for each word. In global memory, the sectors that are moved are coloured."""
+    is_shared = access.array.space == "shared"
+    sectors = {address // SECTOR_BYTES for address in lanes_by_address(access, request)}
+    write(axes, -0.6, -0.45, "index", ha="right", fontsize=7, color=GREY)
+    for y, row in enumerate(rows):
+        first = (row * ROW_BYTES - start_in_sector(access)) // access.array.item_bytes
+        write(axes, -0.3, y + 0.5, f"[{first:,}]", ha="right", fontsize=8, color=GREY)
+        for word in range(WARP):
+            sector = (row * ROW_BYTES + word * WORD_BYTES) // SECTOR_BYTES
+            fill = WASTED if sector in sectors and not is_shared else WHITE
+            box(axes, (word, y), (1, 1), fill=fill, edgecolor=PALE)
+        if not is_shared:
+            for word in range(0, WARP, SECTOR_WORDS):
+                size = SECTOR_WORDS, 1
+                box(axes, (word, y), size, fill="none", edgecolor=INK, linewidth=1.5, zorder=2)
+
+
+def draw_lanes(axes: Axes, access: Access, request: Request, rows: Sequence[int]) -> None:
+    """Draw each address that is wanted, with the number of the first lane that wants it."""
+    in_conflict: set[int] = set()
+    if access.array.space == "shared":
+        banks = words_by_bank(access, request).values()
+        in_conflict = {word for words in banks if len(words) > 1 for word in words}
+    size = access.width / WORD_BYTES
+    for address, lanes in lanes_by_address(access, request).items():
+        if address // ROW_BYTES not in rows:
+            continue
+        x, y = address % ROW_BYTES / WORD_BYTES, rows.index(address // ROW_BYTES)
+        fill = CONFLICT if address // WORD_BYTES in in_conflict else WANTED
+        box(axes, (x, y), (size, 1), fill=fill, edgecolor=GREY, linewidth=0.4)
+        if size >= 0.5:
+            text = "all" if len(lanes) == WARP else f"{lanes[0]}{'+' * (len(lanes) > 1)}"
+            write(axes, x + size / 2, y + 0.55, text, fontsize=7 if size >= 1 else 4.5)
 
 
 def block_map(profile: Profile, columns: int, *panels: tuple[str, Kind]) -> Picture:

@@ -70,16 +70,17 @@ def passes_diagram(prompt: Sequence[str], answer: Sequence[str]) -> Picture:
     figure, panels = new_figure(2.6, width=9, columns=2)
     text = [token.strip() for token in (*prompt, *answer)]
     new, again, cached = tint(BLUE, 0.5), tint(ORANGE, 0.6), PALE
-    for axes, old in zip(panels, (again, cached), strict=True):
+    for axes, has_cache in zip(panels, (False, True), strict=True):
+        old = cached if has_cache else again
         as_canvas(axes, len(text) + 1.8, len(answer) + 0.7)
-        set_title(axes, "With a KV cache" if old == cached else "With no cache")
+        set_title(axes, "With a KV cache" if has_cache else "With no cache")
         for position in range(len(text) - 1):
             write(axes, 1.8 + position, 0.35, str(position), color=GREY)
         write(axes, 1.2, 0.35, "position", ha="right", color=GREY)
         for row in range(len(answer)):
             length, y = len(prompt) + row, 0.7 + row
-            name = f"pass {row + 1}" if old == again else "decode" if row else "prefill"
-            write(axes, 1.2, y + 0.4, name, ha="right")
+            phase = "decode" if row else "prefill"
+            write(axes, 1.2, y + 0.4, phase if has_cache else f"pass {row + 1}", ha="right")
             for position in range(length):
                 fill = new if row == 0 or position == length - 1 else old
                 box(axes, (1.3 + position, y), (1, 0.8), text[position], fill)

@@ -4,8 +4,16 @@ from collections.abc import Collection, Mapping
 
 from matplotlib.axes import Axes
 
-from nanoinfer.learn.plots.style import GREY, INK, Picture, colour_of, new_figure, set_title, write
-from nanoinfer.learn.plots.timings import MARKERS
+from nanoinfer.learn.plots.style import (
+    GREY,
+    INK,
+    MARKERS,
+    Picture,
+    colour_of,
+    new_figure,
+    set_title,
+    write,
+)
 from nanoinfer.learn.profiler.gpus import GPUS, Gpu, estimate
 from nanoinfer.learn.profiler.records import Profile
 

@@ -39,14 +39,9 @@ def tile_diagram(table: Sequence[int], length: int, block_size: int, tile: int) 
         entry, offset = divmod(position, block_size)
         x, is_stored = left + position + position // tile * gap, position < length
         numbers = [position, entry, table[entry], offset] if is_stored else [position, "", "", ""]
+        fill = tint(colour_of(entry)) if is_stored else PALE
         for row, number in enumerate(numbers):
-            box(
-                axes,
-                (x, row + 1),
-                (1, 1),
-                str(number),
-                tint(colour_of(entry)) if is_stored else PALE,
-            )
+            box(axes, (x, row + 1), (1, 1), str(number), fill)
     add_legend(figure, {"past the end: masked": PALE})
     return figure
 

@@ -1,8 +1,10 @@
 """The roofline, with any run of the engine on it.
 
-with llm.observe(Trace()) as trace:
-    llm.generate(prompts)
-trace_roofline(trace)
+To draw a run, record its steps:
+
+    with llm.observe(Trace()) as trace:
+        llm.generate(prompts)
+    trace_roofline(trace)
 """
 
 import math
@@ -15,12 +17,12 @@ from nanoinfer.bench.roofline import Limits, Timing, measure_limits, step_timing
 from nanoinfer.learn.plots.style import (
     GREY,
     INK,
+    MARKERS,
     Picture,
     colour_of,
     new_figure,
     set_title,
 )
-from nanoinfer.learn.plots.timings import MARKERS
 from nanoinfer.plugins.tracing.step import Step
 from nanoinfer.plugins.tracing.trace import Trace
 
@@ -70,7 +72,9 @@ def trace_roofline(
 
 def kind_of(step: Step) -> str:
     decoding = [work.kind == "decode" for work in step.batch]
-    return KINDS[0 if all(decoding) else 2 if any(decoding) else 1]
+    if all(decoding):
+        return "decode"
+    return "prefill and decode" if any(decoding) else "prefill"
 
 
 def num_tokens(step: Step) -> int:

@@ -19,6 +19,7 @@ SKY, RED, YELLOW = "#56b4e9", "#d55e00", "#f0e442"
 PALETTE = (BLUE, ORANGE, GREEN, PINK, SKY, RED, YELLOW)
 INK, GREY, PALE, WHITE = "#222222", "#8c8c8c", "#e8e8e8", "#ffffff"
 SHADES = LinearSegmentedColormap.from_list("shades", [WHITE, BLUE])  # for amounts from 0 to 1
+MARKERS = "os^Dv"  # so that lines differ in more than colour
 
 SCREEN_DPI, IMAGE_DPI = 96, 144  # drawn larger than it is shown, to stay sharp
 

@@ -4,9 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from matplotlib.ticker import LogLocator, NullFormatter, NullLocator
 
-from nanoinfer.learn.plots.style import BLUE, PALE, Picture, new_figure, set_title
-
-MARKERS = "os^Dv"  # so that lines differ in more than colour
+from nanoinfer.learn.plots.style import BLUE, MARKERS, PALE, Picture, new_figure, set_title
 
 
 def lines(
