@@ -1,12 +1,14 @@
-"""Two real GPUs on paper: how many warps of a kernel fit on one, and how long it might take."""
+"""Two GPUs' data sheets: how many warps of a kernel fit on an SM, and how long it might take."""
 
 import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from nanoinfer.learn.profiler.records import WARP, Launch
+from nanoinfer.validation import whole_number
 
 REGISTERS = 65_536  # of an SM, which has four quarters, each with its own warps
+MOST_THREADS = 1024  # in a thread block
 
 
 @dataclass(frozen=True)
@@ -19,7 +21,7 @@ class Gpu:
     operations_a_second: float  # in float32
     tensor_operations_a_second: float  # in float16, on dense matrices
     processors: int  # SMs
-    clock: float
+    clock: float  # in cycles a second
     most_warps: int
     most_blocks: int
     shared_bytes: int
@@ -40,7 +42,7 @@ class Occupancy(NamedTuple):
 
 def occupancy(gpu: Gpu, threads: int, registers: int, shared_bytes: int = 0) -> Occupancy:
     """`threads` and `shared_bytes` are a thread block's, and `registers` are a thread's."""
-    warps = math.ceil(threads / WARP)
+    warps = math.ceil(whole_number("threads", threads, 1, MOST_THREADS) / WARP)
     room = {"threads": gpu.most_warps // warps, "thread blocks": gpu.most_blocks}
     if registers:  # a warp gets them in units of 256, all from one quarter
         room["registers"] = 4 * (REGISTERS // 4 // rounded_up(registers * WARP, 256)) // warps
