@@ -52,7 +52,7 @@ class FollowGrammar:
         if bitmask := self.bitmask_after(ids):
             bits = np.unpackbits(np.frombuffer(bitmask, np.uint8), bitorder="little").view(np.bool_)
             allowed, complete = bits[: self.vocab_size], bits[self.vocab_size]
-        else:  # past the end, under ignore_eos, or past a draft that is sure to be rejected
+        else:  # past the end, under ignore_eos
             allowed, complete = np.zeros(self.vocab_size, np.bool_), True
         if complete:
             allowed[self.end_ids] = True
