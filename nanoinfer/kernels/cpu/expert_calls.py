@@ -11,7 +11,7 @@ from nanoinfer.kernels.cpu.launcher import Launcher
 from nanoinfer.kernels.cpu.memory import empty, empty_in_huge_pages
 from nanoinfer.kernels.reference_experts import ExpertOperations, Routing
 
-SPARE_FLOATS = 16  # for a row's offset, and since even a narrow row is rounded to a whole group
+SPARE_FLOATS = 32  # for a row's offset and remainder, and since a narrow row becomes a whole group
 
 
 class CpuExpertOperations(ExpertOperations):

@@ -7,6 +7,7 @@ from nanoinfer.kernels.backend import DTYPES
 from nanoinfer.kernels.choosing import BITS, cpu_kernels, reference_kernels
 from nanoinfer.kernels.reference_experts import Routing
 from tests.kernels.cpu.compare import REFERENCE, assert_close, assert_same_bits
+from tests.kernels.cpu.pair_limit import rounding_of
 
 CPU = torch.device("cpu")
 
@@ -76,7 +77,9 @@ def test_in_every_format_a_token_has_the_same_bits_alone_and_in_a_batch(
     for threads in 1, 2, 5:
         set_threads(threads)
         assert_same_bits(kernels.experts(x, routing, *stacks, 70), torch.cat(alone))
-    error = torch.cat(alone) - run(reference_kernels(BITS.get(form)), dtype, x, routing, *values)
+    with rounding_of(kernels):
+        expected = run(reference_kernels(BITS.get(form)), dtype, x, routing, *values)
+    error = torch.cat(alone) - expected
     assert error.abs().median() < 1e-4, "only a rounding that goes the other way makes a difference"
 
 

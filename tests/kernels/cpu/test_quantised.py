@@ -28,6 +28,7 @@ from tests.kernels.cpu.dot_builds import (
     open_library,
     without_the_float_kernels,
 )
+from tests.kernels.cpu.pair_limit import rounding_of
 from tests.kernels.cpu.remote import RemoteLibrary
 
 # (rows, inputs, outputs): every height of tile, and each side of the edges of groups and panels
@@ -64,10 +65,9 @@ def layer(rows, inputs, outputs):
 
 def assert_matches_the_reference(cpu, x, values, *options):
     reference = QuantisedKernels(cpu.bits)
-    assert_close(
-        cpu.linear(x, packed(cpu, values), len(values), *options),
-        reference.linear(x, packed(reference, values), len(values), *options),
-    )
+    with rounding_of(cpu):
+        expected = reference.linear(x, packed(reference, values), len(values), *options)
+    assert_close(cpu.linear(x, packed(cpu, values), len(values), *options), expected)
 
 
 def test_linear_matches_the_reference_at_awkward_sizes(cpu):
@@ -82,6 +82,21 @@ def test_linear_matches_the_reference_at_awkward_sizes(cpu):
 def test_the_largest_codes_overflow_nothing(cpu):
     signs = torch.tensor([[1.0] * 64, [-1.0] * 64, [1.0, -1.0] * 32, [-1.0, 1.0] * 32])
     assert_matches_the_reference(cpu, torch.cat([signs, 0 * signs, 1e-38 * signs]), signs)
+
+
+def test_pairs_whose_codes_both_round_up_overflow_nothing(cpu):
+    halves = torch.arange(0.5, 127)[:, None]
+    x = torch.cat([halves, 127 - halves], dim=1).repeat(1, 32)
+    assert_matches_the_reference(cpu, torch.cat([x, -x]), torch.tensor([[1.0] * 64, [-1.0] * 64]))
+
+
+def test_the_largest_input_may_be_in_any_group_or_in_two(cpu):
+    x, values, _, _ = layer(101, 100, 20)
+    x[:100] += 300 * torch.eye(100)
+    assert_matches_the_reference(cpu, x, values)
+    x = torch.randn(3, 100) / 100
+    x[:, 43], x[:, 64] = 1, -1  # every column has the same spread, so these two are a tie
+    assert_matches_the_reference(cpu, x, torch.randn(20, 1).expand(20, 100))
 
 
 def test_a_row_has_the_same_bits_alone_and_in_any_batch_on_any_threads(cpu, set_threads):

@@ -177,7 +177,7 @@ static void round_slice(const void *job, Span rows, Span groups) {
             vec parts[GROUP_VECTORS];
             ivec codes[GROUP_VECTORS];
             UNROLL for (int v = 0; v < GROUP_VECTORS; v++) parts[v] = load(l->x + row * l->inputs + order[g] * GROUP + v * LANES, LANES, 0);
-            quantise_group(parts, 1, &x->rounded, codes);
+            quantise_group(parts, peak_of(parts, 0), 1, &x->rounded, codes);
             int32_t whole = x->rounded.lifted; /* with a lift of 1, that is the codes' sum */
             int32_t first_half = sum_of_codes(codes, GROUP_VECTORS / 2);
             x->minus_sum = -x->rounded.scale * whole;

@@ -22,7 +22,7 @@ from nanoinfer.kernels.quantised.reference import QuantisedKernels
 from nanoinfer.kernels.reference import Activation
 
 SOURCES = tuple(sorted(Path(__file__).parent.glob("*.c")))
-INPUT_GROUP_WORDS = 10  # the size of an InputGroup, in inputs.h, in 4-byte words
+INPUT_GROUP_WORDS, REMAINDER_WORDS = 10, 11  # in 4 bytes each: see inputs.h and pair_limit.h
 BAND, STRIP = 16, 128  # the rows, or the columns, that one task adds up, as in columns.c
 
 
@@ -124,7 +124,8 @@ class QuantisedCpuKernels(QuantisedKernels, CpuKernels):
         out, arguments = linear_arguments(x, outputs, bias, activation, residual)
         rows, layout = len(x), layout_of(weight, outputs, self.panel)
         address("x", x, (rows, layout.inputs))
-        groups, offsets = empty(layout.blocks[1], rows, INPUT_GROUP_WORDS), empty(rows)
+        row_words = layout.blocks[1] * INPUT_GROUP_WORDS + REMAINDER_WORDS
+        groups, offsets = empty(rows * row_words), empty(rows)
         self.launch(
             "quantised_linear",
             *arguments,

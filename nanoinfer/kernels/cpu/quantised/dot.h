@@ -18,7 +18,7 @@
 typedef int16_t shorts __attribute__((vector_size(4 * LANES)));
 
 #if defined(__AVX512VNNI__) || defined(__AVXVNNI__) /* newer x86 */
-enum { LIFT_8 = 128, LIFT_4 = 8 };
+enum { LIFT_8 = 128, LIFT_4 = 8, ADDS_PAIRS_IN_16_BITS = 0 };
 
 INLINE ivec dot_add(ivec sums, ivec weights, ivec inputs, int bits) {
 #ifdef __AVX512VNNI__
@@ -30,7 +30,7 @@ INLINE ivec dot_add(ivec sums, ivec weights, ivec inputs, int bits) {
 INLINE ivec dot_total(ivec sums, int bits) { return sums; }
 
 #elif defined(__AVX512BW__) || (defined(__AVX2__) && !defined(__AVX512F__)) /* older x86 */
-enum { LIFT_8 = 0, LIFT_4 = 8 };
+enum { LIFT_8 = 0, LIFT_4 = 8, ADDS_PAIRS_IN_16_BITS = 1 };
 
 /* It takes two instructions: one adds the products in pairs, in 16 bits, and one adds the pairs. */
 #ifdef __AVX512BW__
@@ -47,17 +47,18 @@ INLINE ivec size_of(ivec w) { return (ivec)_mm256_abs_epi8((__m256i)w); }
 INLINE ivec times_sign(ivec x, ivec w) { return (ivec)_mm256_sign_epi8((__m256i)x, (__m256i)w); }
 #endif
 
-/* A lifted byte would overflow a pair, so an 8-bit weight hands its sign to the input instead.
+/* A lifted byte could overflow a pair, so an 8-bit weight hands its sign to the input instead,
+ * unless the inputs are small enough: see pair_limit.h.
  * With 4 bits, a whole group's pairs fit in 16 bits (8 * 2 * 15 * 127), and are added only once. */
 INLINE ivec dot_add(ivec sums, ivec weights, ivec inputs, int bits) {
     if (bits == 4) return (ivec)((shorts)sums + pairs_of(weights, inputs));
-    if (bits < 8) return sums + add_pairs(pairs_of(weights, inputs)); /* GGUF's 5 and 6 */
+    if (bits < 8) return sums + add_pairs(pairs_of(weights, inputs)); /* GGUF's 5 and 6, and pair_limit.h */
     return sums + add_pairs(pairs_of(size_of(weights), times_sign(inputs, weights)));
 }
 INLINE ivec dot_total(ivec sums, int bits) { return bits == 4 ? add_pairs((shorts)sums) : sums; }
 
 #else /* Arm, and any other CPU */
-enum { LIFT_8 = 0, LIFT_4 = 8 };
+enum { LIFT_8 = 0, LIFT_4 = 8, ADDS_PAIRS_IN_16_BITS = 0 };
 
 INLINE ivec dot_add(ivec sums, ivec weights, ivec inputs, int bits) {
 #ifdef __ARM_FEATURE_DOTPROD

@@ -13,6 +13,7 @@
 #include "dot.h"
 #include "i8mm.h"
 #include "inputs.h"
+#include "pair_limit.h"
 #include "sdot.h"
 #include "slices.h"
 #include "thread_pool.h"
@@ -23,9 +24,13 @@ enum { STREAMS = LANES == 16 ? 2 : 4, ROWS_ROUNDED_TOGETHER = 4 };
 
 typedef struct {
     Linear linear;
-    InputGroup *groups; /* scratch memory, [groups][rows]: x, once it is rounded */
+    InputGroup *groups; /* scratch memory, [groups][rows]: x, once it is rounded. A Remainder for each row follows. */
     float *offsets;     /* scratch memory, [rows]: x . mean */
 } QuantisedLinear;
+
+INLINE Remainder *remainders(const QuantisedLinear *q) {
+    return (Remainder *)(q->groups + divide_up(q->linear.inputs, GROUP) * q->linear.rows);
+}
 
 /* Multiply one block by one group of each row's inputs, and add the results to `totals`. */
 INLINE void add_block(vec totals[][BLOCK_VECTORS], const char *block, const InputGroup *x, int rows, int bits) {
@@ -33,17 +38,18 @@ INLINE void add_block(vec totals[][BLOCK_VECTORS], const char *block, const Inpu
 #ifdef __ARM_FEATURE_DOTPROD
     sdot_block(sums, block, x, rows, bits);
 #else
+    const int product_bits = limits_pairs(bits) ? 7 : bits; /* limited pairs overflow no sooner than 7-bit weights */
     UNROLL for (int step = 0; step < STEPS; step++) {
         ivec weights[BLOCK_VECTORS];
         UNROLL for (int v = 0; v < BLOCK_VECTORS; v++) {
             weights[v] = load_codes(block, step, v, bits);
-            if (bits == 8 && LIFT_8) weights[v] ^= (int32_t)0x80808080; /* adds 128 to each byte */
+            if (bits == 8 && lift_of(bits)) weights[v] ^= (int32_t)0x80808080; /* adds 128 to each byte */
         }
         UNROLL for (int r = 0; r < rows; r++) {
             int32_t four_inputs;
             memcpy(&four_inputs, x[r].codes + 4 * step, 4);
             UNROLL for (int v = 0; v < BLOCK_VECTORS; v++)
-                sums[r][v] = settled(dot_add(sums[r][v], weights[v], (ivec){0} + four_inputs, bits));
+                sums[r][v] = settled(dot_add(sums[r][v], weights[v], (ivec){0} + four_inputs, product_bits));
         }
     }
 #endif
@@ -52,7 +58,7 @@ INLINE void add_block(vec totals[][BLOCK_VECTORS], const char *block, const Inpu
         vec scales = load_scales(block, v, bits);
         UNROLL for (int r = 0; r < rows; r++) {
             ivec sum = dot_total(sums[r][v], bits);
-            if (bits == 4 || LIFT_8) sum -= x[r].lifted;
+            if (lift_of(bits)) sum -= x[r].lifted;
             totals[r][v] = multiply_add(__builtin_convertvector(sum, vec), scales * x[r].scale, totals[r][v]);
         }
     }
@@ -78,7 +84,13 @@ INLINE void tile(const QuantisedLinear *q, int64_t row, int64_t panel, int64_t a
     }
 
     for (int r = 0; r < rows; r++)
-        for (int i = 0; i < panels; i++) finish(l, row + r, (panel + i * apart) * BLOCK_COLUMNS, totals[i][r], BLOCK_VECTORS);
+        for (int i = 0; i < panels; i++) {
+            if (limits_pairs(bits)) {
+                const Remainder *own = remainders(q) + row + r;
+                add_block(&totals[i][r], block_at(&weight, panel + i * apart, own->group, bits), &own->rounded, 1, bits);
+            }
+            finish(l, row + r, (panel + i * apart) * BLOCK_COLUMNS, totals[i][r], BLOCK_VECTORS);
+        }
 }
 
 /* As linear_task in ../linear.c: one row reads several streams, and more rows prefetch the next panel. */
@@ -112,10 +124,20 @@ static void multiply_task(const void *job, int64_t index, int64_t thread) {
 static void round_slice(const void *job, Span rows, Span groups) {
     const QuantisedLinear *q = job;
     const Linear *l = &q->linear;
-    Matrix weight = open_matrix(l->weight, l->inputs);
-    for (int64_t row = rows.first; row < end_of(rows); row++)
-        quantise_row(l->x + row * l->inputs, l->inputs, &weight, l->format == 8 ? LIFT_8 : LIFT_4,
-                     q->groups + row, l->rows, groups, q->offsets + row);
+    const Matrix weight = open_matrix(l->weight, l->inputs);
+    const int bits = l->format;
+    for (int64_t r = rows.first; r < end_of(rows); r++) {
+        Row row = {l->x + r * l->inputs, l->inputs};
+        for (int64_t g = groups.first; g < end_of(groups); g++) {
+            vec scaled[GROUP_VECTORS];
+            ivec codes[GROUP_VECTORS];
+            load_scaled(scaled, row, &weight, g);
+            quantise_group(scaled, peak_of(scaled, limits_pairs(bits)), lift_of(bits), q->groups + g * l->rows + r, codes);
+        }
+        if (groups.first > 0) continue; /* what needs the whole row is left to the task with its first group */
+        q->offsets[r] = dot_with_mean(row, &weight);
+        if (limits_pairs(bits)) remainders(q)[r] = remainder_of(row, &weight);
+    }
 }
 
 EXPORT void quantised_linear(const void *arguments, ThreadPool *pool) {
@@ -129,3 +151,6 @@ EXPORT void quantised_experts(const void *arguments, ThreadPool *pool) { run_exp
 
 /* Python packs the weights, and asks how. */
 EXPORT int64_t quantised_panel_width(void) { return BLOCK_COLUMNS; }
+
+/* A test asks which rounding to expect. */
+EXPORT int64_t quantised_limits_pairs(void) { return limits_pairs(8); }
