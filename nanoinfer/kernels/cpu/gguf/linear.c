@@ -61,13 +61,6 @@ INLINE void add_group(Totals totals[], const Groups weights, const Inputs *x, in
     }
 }
 
-/* A core can wait for only so many cache lines. So we ask for a few at a time, between the products.
- * The empty `asm` keeps them there: the compiler would otherwise ask for a whole block's at once. */
-INLINE void prefetch(const char *from, int64_t bytes) {
-    for (int64_t at = 0; at < bytes; at += CACHE_LINE) __builtin_prefetch(from + at);
-    __asm__ volatile("" ::: "memory");
-}
-
 INLINE int64_t bytes_of_a_group(int64_t type) { return bytes_of_blocks(type) / groups_in_block(type); }
 
 /* Add one row's products with `count` groups of a panel to `result`. */

@@ -31,6 +31,13 @@ INLINE const char *block_at(const Matrix *m, int64_t panel, int64_t group, int64
     return m->blocks + (panel * m->groups + group) * block_bytes(bits);
 }
 
+/* A core can wait for only so many cache lines. So we ask for a few at a time, between the products.
+ * The empty `asm` keeps them there: the compiler would otherwise ask for a whole block's at once. */
+INLINE void prefetch(const char *from, int64_t bytes) {
+    for (int64_t at = 0; at < bytes; at += CACHE_LINE) __builtin_prefetch(from + at);
+    __asm__ volatile("" ::: "memory");
+}
+
 /* One step's codes for one vector of a block's outputs, a byte each. Those of 4 bits are 8 too high. */
 INLINE ivec load_codes(const char *block, int step, int vector, int64_t bits) {
     uvec stored;

@@ -21,6 +21,7 @@
 /* Each output of a tile needs two registers: one for the group's integers, and one for the total. */
 enum { MOST_ROWS = LANES == 8 ? 4 : 6 }; /* AVX2 has only 16 */
 enum { STREAMS = LANES == 16 ? 2 : 4, ROWS_ROUNDED_TOGETHER = 4 };
+enum { READ_AHEAD = 256 /* bytes */ }; /* of one row's prefetch, which gains a twentieth on Zen 3 */
 
 typedef struct {
     Linear linear;
@@ -40,6 +41,7 @@ INLINE void add_block(vec totals[][BLOCK_VECTORS], const char *block, const Inpu
 #else
     const int product_bits = limits_pairs(bits) ? 7 : bits; /* limited pairs overflow no sooner than 7-bit weights */
     UNROLL for (int step = 0; step < STEPS; step++) {
+        if (rows == 1 && limits_pairs(bits)) prefetch(block + READ_AHEAD + step * block_bytes(bits) / STEPS, CACHE_LINE);
         ivec weights[BLOCK_VECTORS];
         UNROLL for (int v = 0; v < BLOCK_VECTORS; v++) {
             weights[v] = load_codes(block, step, v, bits);
