@@ -5,7 +5,7 @@
  *     w0 * x0 + w1 * x1 <= 32767      holds for all weights if      |x0 + x1| <= 128
  *
  * So a group's scale is chosen to keep the sum of each pair of codes within that limit. dot.h's
- * other way round an overflow takes a third more instructions.
+ * other way to avoid an overflow takes a third more instructions.
  *
  * The limit makes some scales coarser. But much of a row's rounding error comes from the one group
  * that holds its largest number. What rounding leaves of that group, the remainder, is rounded in
