@@ -310,7 +310,7 @@ def test_ema_weights_whose_order_is_unknown_are_refused(tmp_path, save):
 
 
 SAVE_IN_SHARDS = """
-import sys, torch, torch.distributed as dist, torch.distributed.checkpoint as dcp
+import os, sys, torch, torch.distributed as dist, torch.distributed.checkpoint as dcp
 from torch.distributed.tensor import Shard, distribute_tensor, init_device_mesh
 from tests.tiny import tiny_weights
 
@@ -322,7 +322,9 @@ weights = {
     for name, weight in tiny_weights().items()
 }
 dcp.save({"model": weights}, checkpoint_id=folder + "/epoch_1")
+dist.barrier()
 dist.destroy_process_group()
+os._exit(0)  # torch's threads can abort an ordinary exit, after all the work is done
 """
 
 
