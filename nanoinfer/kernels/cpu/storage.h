@@ -103,7 +103,7 @@ INLINE halves narrow_float16(vec v) {
 #elif defined(__AVX2__)
     return (halves)_mm256_cvtps_ph(v, _MM_FROUND_TO_NEAREST_INT);
 #else
-    vec size = (vec)((uvec)v & 0x7fffffff);
+    vec size = without_signs(v);
     uvec normal = round_off((uvec)size - (112u << 23), 13);
     uvec tiny = (uvec)(size + 0.5f) & 0x7ff; /* beside 0.5, a float counts in steps of 2^-24 */
     vec bits = where(size < 0x1p-14f, (vec)tiny, (vec)normal);
@@ -119,6 +119,11 @@ INLINE void store_stored(void *to, int64_t left, int64_t dtype, vec v) {
     halves h = dtype == BFLOAT16 ? narrow_bfloat16(v) : narrow_float16(v);
     if (left >= LANES) memcpy(to, &h, sizeof h);
     else memcpy(to, &h, 2 * left);
+}
+
+/* Round `count` floats to bfloat16. Read as PACKED_BF16, they are then half as many pairs. */
+INLINE void round_to_bfloat16(void *to, const float *x, int64_t count) {
+    for (int64_t i = 0; i < count; i += LANES) store_stored(item_at(to, i, BFLOAT16), count - i, BFLOAT16, load(x + i, count - i, 0));
 }
 
 /* Write up to LANES floats as stored items, `stride` items apart. */

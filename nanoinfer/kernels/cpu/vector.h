@@ -135,6 +135,9 @@ INLINE vec maximum(vec a, vec b) {
 #endif
 }
 
+/* Lane by lane: the absolute value. */
+INLINE vec without_signs(vec x) { return (vec)((ivec)x & INT32_MAX); }
+
 INLINE float sum_lanes(vec v) {
     float sum = 0;
     for (int lane = 0; lane < LANES; lane++) sum += v[lane];

@@ -18,7 +18,7 @@ typedef struct {
 INLINE float quantise_head(const float *x, int64_t head_dim, int8_t *codes, int64_t stride) {
     vec sizes = splat(0);
     for (int64_t dim = 0; dim < head_dim; dim += LANES) {
-        vec size = (vec)((uvec)load(x + dim, head_dim - dim, 0) & 0x7fffffff);
+        vec size = without_signs(load(x + dim, head_dim - dim, 0));
         sizes = where((size > sizes) | (size != size), size, sizes); /* a NaN must reach the scale */
     }
     float scale = largest((const float *)&sizes, LANES) / 127;

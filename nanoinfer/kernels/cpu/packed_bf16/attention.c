@@ -12,16 +12,13 @@
  */
 #include "../attention.h"
 
+#include "slices.h"
+
 enum { TOKENS_ROUNDED_TOGETHER = 8 };
 
 /* Read two vectors of bfloat16s, or as much as is `left` of them, into one vector of pairs. */
 INLINE vec load_pairs(const char *even, const char *odd, int64_t left) {
     return (vec)((uvec)load_stored(even, left, BFLOAT16) >> 16 | (uvec)load_stored(odd, left, BFLOAT16));
-}
-
-/* Round `count` floats to bfloat16. They then fill half as many `pairs`. */
-INLINE void round_to_pairs(float *pairs, const float *x, int64_t count) {
-    for (int64_t i = 0; i < count; i += LANES) store_stored(pairs + i / 2, count - i, BFLOAT16, load(x + i, count - i, 0));
 }
 
 /* Half of the first or the last pair may be a position that is not seen, and may hold a NaN. Its
@@ -101,7 +98,7 @@ static void mix(const Segment *s, Scores weights[], int64_t rows, Span seen, Par
     _Alignas(CACHE_LINE) float pairs[TILE_ROWS][SEGMENT / 2];
     const float *rounded[TILE_ROWS];
     for (int64_t r = 0; r < rows; r++) {
-        for (int64_t at = seen.first / LANES * LANES; at < end_of(seen); at += LANES) round_to_pairs(pairs[r] + at / 2, weights[r] + at, LANES);
+        for (int64_t at = seen.first / LANES * LANES; at < end_of(seen); at += LANES) round_to_bfloat16(pairs[r] + at / 2, weights[r] + at, LANES);
         rounded[r] = pairs[r];
     }
 
@@ -156,18 +153,18 @@ static void copy_in_pairs(Segment *s, const Pages *p, int64_t index, float *copy
 }
 
 /* A head's result is written only after its query was last read, so `out` can hold the rounded query. */
-static void round_task(const void *job, int64_t index, int64_t thread) {
+static void round_slice(const void *job, Span tokens, Span heads) {
     const Attention *a = job;
-    Span tokens = overlap((Span){index * TOKENS_ROUNDED_TOGETHER, TOKENS_ROUNDED_TOGETHER}, (Span){0, a->tokens});
+    const int64_t head_dim = a->head_dim;
     for (int64_t token = tokens.first; token < end_of(tokens); token++)
-        for (int64_t at = 0; at < a->heads * a->head_dim; at += a->head_dim)
-            round_to_pairs(a->out + token * a->heads * a->head_dim + at, a->q + token * a->token_stride + at, a->head_dim);
+        for (int64_t head = heads.first; head < end_of(heads); head++)
+            round_to_bfloat16(a->out + (token * a->heads + head) * head_dim, a->q + token * a->token_stride + head * head_dim, head_dim);
 }
 
 /* The cache must be of BFLOAT16, and head_dim even. */
 EXPORT void packed_bf16_attention(const void *arguments, ThreadPool *pool) {
     Attention a = *(const Attention *)arguments;
-    parallel_for(pool, round_task, &a, divide_up(a.tokens, TOKENS_ROUNDED_TOGETHER));
+    parallel_slices(pool, round_slice, &a, (Grid){a.tokens, TOKENS_ROUNDED_TOGETHER, a.heads, a.head_dim});
     a.q = a.out, a.token_stride = a.heads * a.head_dim;
     run_attention(&a, pool, &(Products){score, mix, copy_in_pairs});
 }

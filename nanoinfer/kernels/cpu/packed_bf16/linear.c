@@ -23,10 +23,8 @@ typedef struct {
 
 static void round_task(const void *job, int64_t index, int64_t thread) {
     const PackedBf16Linear *p = job;
-    const float *x = p->linear.x;
-    uint16_t *rounded = p->rounded;
-    int64_t first = index * ROUNDED_TOGETHER, end = smaller(first + ROUNDED_TOGETHER, p->linear.rows * p->linear.inputs);
-    for (int64_t i = first; i < end; i += LANES) store_stored(rounded + i, end - i, BFLOAT16, load(x + i, end - i, 0));
+    int64_t first = index * ROUNDED_TOGETHER, left = p->linear.rows * p->linear.inputs - first;
+    round_to_bfloat16(p->rounded + first, p->linear.x + first, smaller(ROUNDED_TOGETHER, left));
 }
 
 EXPORT void packed_bf16_linear(const void *arguments, ThreadPool *pool) {

@@ -43,8 +43,8 @@ static void read_group(const Source *s, const Matrix *m, int64_t top, int64_t gr
 
 /* `quantise`: write the codes, and return the scales. */
 static vec quantise_to_8_bits(const vec x[GROUP], vec codes[GROUP]) {
-    vec peak = (vec)((ivec)x[0] & INT32_MAX);
-    for (int i = 1; i < GROUP; i++) peak = larger_lanes(peak, (vec)((ivec)x[i] & INT32_MAX));
+    vec peak = without_signs(x[0]);
+    for (int i = 1; i < GROUP; i++) peak = larger_lanes(peak, without_signs(x[i]));
     vec scales = peak / 127, divisor = larger_lanes(scales, splat(TINY));
     for (int i = 0; i < GROUP; i++) codes[i] = x[i] / divisor + ROUNDER - ROUNDER;
     return scales;

@@ -25,8 +25,6 @@ INLINE int32_t sum_of_codes(const ivec codes[], int vectors) {
     return sum;
 }
 
-INLINE ivec without_signs(vec x) { return (ivec)x & INT32_MAX; }
-
 /* x0 + x1, x1, x2 + x3, x3, ... */
 INLINE vec with_pair_sums(vec x) {
     typedef uint64_t lane_pairs __attribute__((vector_size(sizeof x)));
@@ -38,8 +36,8 @@ INLINE vec with_pair_sums(vec x) {
 INLINE float peak_of(const vec x[GROUP_VECTORS], int limits_pairs) {
     int32_t sizes[GROUP], sums[GROUP], peak_bits = 0;
     UNROLL for (int v = 0; v < GROUP_VECTORS; v++) {
-        store((float *)sizes + v * LANES, LANES, (vec)without_signs(x[v]));
-        store((float *)sums + v * LANES, LANES, (vec)without_signs(with_pair_sums(x[v])));
+        store((float *)sizes + v * LANES, LANES, without_signs(x[v]));
+        store((float *)sums + v * LANES, LANES, without_signs(with_pair_sums(x[v])));
     }
     /* Without their signs, floats are in the same order as their bits, and NaN is above all. */
     for (int i = 0; i < GROUP; i++) {

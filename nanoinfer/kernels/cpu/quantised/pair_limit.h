@@ -31,8 +31,8 @@ static inline int32_t group_with_peak(Row row, const Matrix *m) {
     ivec groups = {0}; /* where each lane found its peak */
     for (int32_t g = 0; g < m->groups; g++) {
         load_scaled(scaled, row, m, g);
-        vec sizes = (vec)without_signs(scaled[0]);
-        UNROLL for (int v = 1; v < GROUP_VECTORS; v++) sizes = maximum((vec)without_signs(scaled[v]), sizes);
+        vec sizes = without_signs(scaled[0]);
+        UNROLL for (int v = 1; v < GROUP_VECTORS; v++) sizes = maximum(without_signs(scaled[v]), sizes);
         groups = (ivec)where(sizes > peaks, (vec)((ivec){0} + g), (vec)groups);
         peaks = maximum(sizes, peaks);
     }
